@@ -1,0 +1,1 @@
+//! The hub and its members: connections, health and copies.

@@ -1,0 +1,1 @@
+//! The running planner, fed by the fleet.

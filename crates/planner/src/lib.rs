@@ -1,0 +1,1 @@
+//! Decides which job runs where and when, with no I/O and no clock.

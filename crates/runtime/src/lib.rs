@@ -1,0 +1,1 @@
+//! What every component needs to be a Kubernetes controller.
