@@ -1,0 +1,20 @@
+//! What goes into the planner and what comes out: plain data, with public fields wherever no invariant needs guarding.
+
+mod allocation;
+mod cluster;
+mod constraints;
+mod explanation;
+mod job;
+mod names;
+mod options;
+mod quota;
+mod reason;
+mod resources;
+mod selector;
+mod status;
+mod time;
+
+pub use self::{
+    allocation::*, cluster::*, constraints::*, explanation::*, job::*, names::*, options::*, quota::*, reason::*,
+    resources::*, selector::*, status::*, time::*,
+};
