@@ -1,0 +1,302 @@
+//! One real Kubernetes control plane: etcd, the API server and, if wanted, the controller manager and scheduler.
+//!
+//! The API server's is the only port, and it is reserved before the server starts, so any number of control planes
+//! can start at once. etcd listens on a socket in the private folder, where other users cannot reach it.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::ClusterRole};
+use kube::{Api, Client, Config};
+use rcgen::KeyPair;
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+use tokio::net::TcpSocket;
+
+use crate::{
+    files, kubeconfig,
+    pki::{ADMINISTRATORS, Authority},
+    programs::{self, Program},
+    service::{self, Services},
+};
+
+/// The addresses of Services, the same in every cluster.
+pub(crate) const SERVICE_RANGE: &str = "10.96.0.0/16";
+
+/// A path relative to the folder, which etcd insists on spelling as a host and port.
+const ETCD_SOCKET: &str = "unix://etcd.sock:2379";
+
+/// The name under which the API server calls aggregated APIs.
+const FRONT_PROXY: &str = "front-proxy-client";
+
+/// Each controller costs watches and start-up time, so only those that workloads need are run.
+const CONTROLLERS: &[&str] = &[
+    "clusterrole-aggregation-controller",
+    "cronjob-controller",
+    "daemonset-controller",
+    "deployment-controller",
+    "disruption-controller",
+    "endpointslice-controller",
+    "garbage-collector-controller",
+    "job-controller",
+    "namespace-controller",
+    "persistentvolume-binder-controller",
+    "persistentvolume-protection-controller",
+    "persistentvolumeclaim-protection-controller",
+    "pod-garbage-collector-controller",
+    "replicaset-controller",
+    "resourcequota-controller",
+    "root-ca-certificate-publisher-controller",
+    "serviceaccount-controller",
+    "serviceaccount-token-controller",
+    "statefulset-controller",
+    "ttl-after-finished-controller",
+];
+
+/// How much of a control plane to run. Each level includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Components {
+    /// etcd and the API server. Objects change only when a client changes them, and pods need no service account.
+    #[default]
+    ApiServer,
+    /// The controller manager too: garbage collection, Jobs, Deployments, service accounts and the like.
+    Controllers,
+    /// The scheduler too.
+    Scheduler,
+}
+
+/// Whether etcd waits for the disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Durability {
+    /// It does not, which suits data that is thrown away.
+    #[default]
+    Unsynced,
+    /// It syncs each write, as in production. For benchmarks.
+    Synced,
+}
+
+/// What [`ControlPlane::start`] runs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ControlPlaneOptions {
+    /// Which programs run.
+    pub components: Components,
+    /// Whether etcd waits for the disk.
+    pub durability: Durability,
+}
+
+impl From<Components> for ControlPlaneOptions {
+    fn from(components: Components) -> Self {
+        Self { components, ..Self::default() }
+    }
+}
+
+/// A running control plane with RBAC and the aggregation layer on. It ends when dropped, or when this process dies.
+pub struct ControlPlane {
+    // Dropped in this order: the processes, then the port and the folder that they use.
+    services: Services,
+    site: Site,
+    authority: Authority,
+    kubeconfig: PathBuf,
+    config: Config,
+    _reserved: TcpSocket,
+    _temporary: TempDir,
+}
+
+struct Site {
+    name: String,
+    folder: PathBuf,
+    port: u16,
+}
+
+impl ControlPlane {
+    /// Starts a control plane on loopback, in a temporary folder, and waits until it is ready.
+    pub async fn start(options: impl Into<ControlPlaneOptions>) -> Result<Self> {
+        let options = options.into();
+        programs::fetch_all(&[Program::Etcd, Program::ApiServer]).await?;
+        let temporary = tempfile::Builder::new().prefix("roadstead-").tempdir()?;
+        let reserved = reserve_port()?;
+        let folder = temporary.path().join("control-plane");
+        let site = Site { name: "sandbox".to_owned(), folder, port: reserved.local_addr()?.port() };
+
+        let authority = Authority::generate(&format!("{} authority", site.name))?;
+        let context = kubeconfig::Context { name: &site.name, port: site.port, authority: &authority };
+        let text = kubeconfig::render(&[context], "admin", &[ADMINISTRATORS])?;
+        let mut plane = Self {
+            services: Services::new(&site.folder),
+            kubeconfig: files::write(site.folder.join("kubeconfig"), &text)?,
+            config: kubeconfig::load(&text).await?,
+            site,
+            authority,
+            _reserved: reserved,
+            _temporary: temporary,
+        };
+        plane.run(options).await?;
+        Ok(plane)
+    }
+
+    /// The path of an administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// Writes a kubeconfig for `user` in up to two `groups`, who has only the rights that RBAC grants.
+    pub fn kubeconfig_for(&self, user: &str, groups: &[&str]) -> Result<PathBuf> {
+        let context = kubeconfig::Context { name: &self.site.name, port: self.site.port, authority: &self.authority };
+        kubeconfig::write_for_user(&self.site.folder.join("users"), &kubeconfig::render(&[context], user, groups)?)
+    }
+
+    /// A new administrator's client, tied to the calling Tokio runtime.
+    pub fn client(&self) -> Client {
+        kubeconfig::connect(&self.config).expect("the same settings made a client at start")
+    }
+
+    /// The API server's address.
+    pub fn url(&self) -> String {
+        kubeconfig::url(self.site.port)
+    }
+
+    async fn run(&mut self, options: ControlPlaneOptions) -> Result<()> {
+        let client = kubeconfig::connect(&self.config)?;
+        self.services.start("etcd", self.etcd(options.durability)?)?;
+        self.services.start("kube-apiserver", self.api_server(options.components)?)?;
+        self.services.wait_for("the API server", || is_serving(client.clone())).await?;
+        if options.components >= Components::Controllers {
+            self.services.start("kube-controller-manager", self.controller_manager()?)?;
+            if options.components >= Components::Scheduler {
+                self.services.start("kube-scheduler", self.scheduler()?)?;
+            }
+            self.services.wait_for("the controller manager", || has_controllers(client.clone())).await?;
+        }
+        Ok(())
+    }
+
+    fn command(&self, program: Program) -> Result<Command> {
+        Ok(service::command(program.path()?))
+    }
+
+    fn etcd(&self, durability: Durability) -> Result<Command> {
+        let mut command = self.command(Program::Etcd)?;
+        command.args([
+            "--data-dir=etcd",
+            &format!("--listen-client-urls={ETCD_SOCKET}"),
+            &format!("--advertise-client-urls={ETCD_SOCKET}"),
+            "--listen-peer-urls=unix://etcd.sock:2380",
+            // A lone member has nobody to wait for before it elects itself.
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
+            "--logger=zap",
+            "--log-level=error",
+        ]);
+        if durability == Durability::Unsynced {
+            command.arg("--unsafe-no-fsync");
+        }
+        Ok(command)
+    }
+
+    fn api_server(&self, components: Components) -> Result<Command> {
+        let pki = self.site.folder.join("pki");
+        self.authority.root.save(&pki, "ca")?;
+        let hosts = ["127.0.0.1", "localhost"];
+        self.authority.server("kube-apiserver", hosts.map(String::from).into())?.save(&pki, "server")?;
+        // A separate authority, or any user's certificate could claim to speak for other users.
+        let proxy_authority = Authority::generate("front proxy authority")?;
+        proxy_authority.root.save(&pki, "front-proxy-ca")?;
+        proxy_authority.client(FRONT_PROXY, &[])?.save(&pki, "front-proxy")?;
+        let token_key = KeyPair::generate()?;
+        files::write(pki.join("tokens.key"), token_key.serialize_pem())?;
+        files::write(pki.join("tokens.pub"), token_key.public_key_pem())?;
+
+        let mut command = self.command(Program::ApiServer)?;
+        command.args([
+            &format!("--etcd-servers={ETCD_SOCKET}"),
+            &format!("--secure-port={}", self.site.port),
+            "--permit-port-sharing",
+            "--tls-cert-file=pki/server.crt",
+            "--tls-private-key-file=pki/server.key",
+            "--client-ca-file=pki/ca.crt",
+            "--authorization-mode=Node,RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+            "--service-account-key-file=pki/tokens.pub",
+            "--service-account-signing-key-file=pki/tokens.key",
+            &format!("--service-cluster-ip-range={SERVICE_RANGE}"),
+            "--requestheader-client-ca-file=pki/front-proxy-ca.crt",
+            &format!("--requestheader-allowed-names={FRONT_PROXY}"),
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+            "--proxy-client-cert-file=pki/front-proxy.crt",
+            "--proxy-client-key-file=pki/front-proxy.key",
+            "--allow-privileged",
+        ]);
+        // With no kubelets, nothing would lift a new node's not-ready taint.
+        let disabled = match components {
+            Components::ApiServer => "TaintNodesByCondition,ServiceAccount",
+            Components::Controllers | Components::Scheduler => "TaintNodesByCondition",
+        };
+        command.args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            &format!("--disable-admission-plugins={disabled}"),
+        ]);
+        Ok(command)
+    }
+
+    fn controller_manager(&self) -> Result<Command> {
+        let mut command = self.api_client(Program::ControllerManager, "system:kube-controller-manager")?;
+        command.args([
+            &format!("--controllers={}", CONTROLLERS.join(",")),
+            "--root-ca-file=pki/ca.crt",
+            "--service-account-private-key-file=pki/tokens.key",
+            "--concurrent-job-syncs=20",
+        ]);
+        Ok(command)
+    }
+
+    fn scheduler(&self) -> Result<Command> {
+        self.api_client(Program::Scheduler, "system:kube-scheduler")
+    }
+
+    /// The command for a component that is the only one of its kind, and that no client-side limit slows.
+    fn api_client(&self, program: Program, user: &str) -> Result<Command> {
+        let mut command = self.command(program)?;
+        command.arg("--kubeconfig").arg(self.kubeconfig_for(user, &[ADMINISTRATORS])?);
+        command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=5000", "--kube-api-burst=5000"]);
+        Ok(command)
+    }
+}
+
+/// Binds a free loopback port without listening. The API server shares it, and the kernel gives it to nobody else.
+fn reserve_port() -> Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseport(true)?;
+    socket.bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
+    Ok(socket)
+}
+
+async fn is_serving(client: Client) -> Result<()> {
+    client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?;
+    // These are made in the background, and may come after the server calls itself ready.
+    for path in ["default", "kube-system/configmaps/extension-apiserver-authentication"] {
+        client.request_text(http::Request::get(format!("/api/v1/namespaces/{path}")).body(Vec::new())?).await?;
+    }
+    Ok(())
+}
+
+async fn has_controllers(client: Client) -> Result<()> {
+    Api::<ServiceAccount>::namespaced(client.clone(), "default").get("default").await?;
+    let rules = Api::<ClusterRole>::all(client).get("admin").await?.rules.unwrap_or_default();
+    // `admin` gathers `edit`, which gathers `view`, so the right to read pods is the last to arrive.
+    let holds = |list: &[String], word: &str| list.iter().any(|entry| entry == word);
+    ensure!(
+        rules
+            .iter()
+            .any(|rule| holds(&rule.verbs, "list") && holds(rule.resources.as_deref().unwrap_or_default(), "pods")),
+        "the built-in roles are not aggregated yet"
+    );
+    Ok(())
+}
