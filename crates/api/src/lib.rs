@@ -1,1 +1,40 @@
-//! The custom resources that Roadstead serves.
+//! The objects that Roadstead reads and serves, one module an API group: types and schemas only, with no I/O.
+//!
+//! | Module | Group |
+//! |---|---|
+//! | [`roadstead`] | `roadstead.dev` |
+//! | [`live`] | `live.roadstead.dev`, answered from memory and never stored |
+//! | [`kueue`] | `kueue.x-k8s.io` |
+//! | [`workload`] | `workload.codeflare.dev` |
+//! | [`quota`] | `quota.codeflare.dev` |
+//! | [`legacy`] | `mcad.ibm.com` and `ibm.com`, the older names of the last two |
+//!
+//! The schemas are strict and the Rust types are lenient: every field has a default, so an odd object can be read and
+//! told what is wrong with it. As in Go, a field at its zero value is left out when written. To clear one, replace the
+//! object or its status; a merge patch made from these types would leave the old value in place.
+
+#![warn(missing_docs)]
+
+mod definition;
+pub mod duration;
+pub mod kueue;
+pub mod legacy;
+pub mod live;
+pub mod names;
+mod object;
+mod quantity;
+pub mod quota;
+pub mod roadstead;
+mod schema;
+pub mod workload;
+
+pub use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+pub use crate::object::{List, TypeOf};
+pub use crate::quantity::{Quantities, Quantity};
+pub use crate::roadstead::MemberCluster;
+
+/// The definition of every stored kind. Kueue's kinds are served at v1beta2 only: see [`kueue::crds_with_conversion`].
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    [roadstead::crds(), kueue::crds(), workload::crds(), quota::crds(), legacy::crds()].into_iter().flatten().collect()
+}

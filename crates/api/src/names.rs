@@ -1,0 +1,131 @@
+//! The fixed strings that Roadstead reads from objects and writes to them. Users and stored objects depend on each.
+
+/// The name of the cluster that Roadstead runs against.
+pub const HUB: &str = "hub";
+
+/// The LocalQueue that takes jobs which name none.
+pub const DEFAULT_QUEUE: &str = "default";
+
+/// The leaf of a quota tree that takes wrappers which name none.
+pub const DEFAULT_QUOTA_LEAF: &str = "default";
+
+// Label keys.
+
+/// On a job: its LocalQueue.
+pub const QUEUE_NAME_LABEL: &str = "kueue.x-k8s.io/queue-name";
+/// On a job: its WorkloadPriorityClass.
+pub const PRIORITY_CLASS_LABEL: &str = "kueue.x-k8s.io/priority-class";
+/// On a job: how many seconds it may run.
+pub const MAX_EXEC_TIME_SECONDS_LABEL: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+
+/// On a pod, a copy or an anchor: the UID of the job on the hub.
+pub const JOB_UID_LABEL: &str = "roadstead.dev/job-uid";
+/// On an anchor and what it owns: the hub that made it.
+pub const HUB_LABEL: &str = "roadstead.dev/hub";
+/// On an object made from a wrapper: the index of its item.
+pub const ITEM_LABEL: &str = "roadstead.dev/item";
+/// On a pod: the index of its pod set.
+pub const POD_SET_LABEL: &str = "roadstead.dev/pod-set";
+/// On a pod, a copy or an anchor: which admission of the job it belongs to.
+pub const ATTEMPT_LABEL: &str = "roadstead.dev/attempt";
+/// The name of a cluster. A cluster selector sees it on every cluster, beside the MemberCluster's own labels.
+pub const CLUSTER_LABEL: &str = "roadstead.dev/cluster";
+
+/// On a CustomResourceDefinition, with the value [`PART_OF_VALUE`]: it is ours, and so may be upgraded.
+pub const PART_OF_LABEL: &str = "app.kubernetes.io/part-of";
+/// The value of [`PART_OF_LABEL`].
+pub const PART_OF_VALUE: &str = "roadstead";
+
+/// On the items and pods of a v1beta1 AppWrapper: the wrapper's name.
+pub const MCAD_APPWRAPPER_LABEL: &str = "appwrapper.mcad.ibm.com";
+/// On the items and pods of a v1beta1 AppWrapper: the item's name.
+pub const MCAD_RESOURCE_NAME_LABEL: &str = "resourceName";
+/// On a wrapper that MCAD's dispatcher sent to another cluster.
+pub const MCAD_IS_DISPATCHED_LABEL: &str = "IsDispatched";
+/// On a QuotaSubtree: the tree that it is part of.
+pub const QUOTA_TREE_LABEL: &str = "tree";
+
+/// On the components and pods of a v1beta2 AppWrapper: the wrapper's name.
+pub const APPWRAPPER_LABEL: &str = "workload.codeflare.dev/appwrapper";
+/// On a v1beta2 AppWrapper: the name of its author.
+pub const APPWRAPPER_USER_LABEL: &str = "workload.codeflare.dev/user";
+/// On a v1beta2 AppWrapper: the UID of its author.
+pub const APPWRAPPER_USER_ID_LABEL: &str = "workload.codeflare.dev/userid";
+/// On a node: the health of its GPUs, as Autopilot reports it.
+pub const GPU_HEALTH_LABEL: &str = "autopilot.ibm.com/gpuhealth";
+
+// Annotation keys. Durations are in Go's syntax: see `crate::duration`.
+
+/// On a job: where it was admitted, as JSON. It is removed on requeue and kept when the job finishes.
+pub const ADMISSION_ANNOTATION: &str = "roadstead.dev/admission";
+/// On a job that was put back in the queue: why and how often, as JSON.
+pub const REQUEUE_ANNOTATION: &str = "roadstead.dev/requeue";
+/// On a pod: the node that it is planned for.
+pub const NODE_ANNOTATION: &str = "roadstead.dev/node";
+/// On a wrapper: the seal that shows its author was checked.
+pub const AUTHOR_ANNOTATION: &str = "roadstead.dev/author";
+/// On a job: a label selector, as `kubectl -l` takes it, over the clusters that may run it.
+pub const CLUSTER_SELECTOR_ANNOTATION: &str = "roadstead.dev/cluster-selector";
+/// On a job: how long its member may be silent before it is placed again. Without this it never is.
+pub const FAILOVER_AFTER_ANNOTATION: &str = "roadstead.dev/failover-after";
+/// On a job: how long its pods have to start before the whole job is requeued.
+pub const START_TIMEOUT_ANNOTATION: &str = "roadstead.dev/start-timeout";
+/// On a ClusterQueue: which fields were written in a form that only v1beta1 has.
+pub const V1BETA1_SPELLINGS_ANNOTATION: &str = "roadstead.dev/v1beta1-spellings";
+
+/// On a pod template: the topology level that must hold all of its pods.
+pub const REQUIRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-required-topology";
+/// On a pod template: the topology level that should hold all of its pods.
+pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-preferred-topology";
+
+/// On a v1beta2 AppWrapper: how long its pods have to be created.
+pub const ADMISSION_GRACE_ANNOTATION: &str = "workload.codeflare.dev.appwrapper/admissionGracePeriodDuration";
+/// On a v1beta2 AppWrapper: how long its pods have to start.
+pub const WARMUP_GRACE_ANNOTATION: &str = "workload.codeflare.dev.appwrapper/warmupGracePeriodDuration";
+/// On a v1beta2 AppWrapper: how long a failed pod is put up with.
+pub const FAILURE_GRACE_ANNOTATION: &str = "workload.codeflare.dev.appwrapper/failureGracePeriodDuration";
+/// On a v1beta2 AppWrapper: the pause between a reset and the next try.
+pub const RETRY_PAUSE_ANNOTATION: &str = "workload.codeflare.dev.appwrapper/retryPausePeriodDuration";
+/// On a v1beta2 AppWrapper: how many resets it gets.
+pub const RETRY_LIMIT_ANNOTATION: &str = "workload.codeflare.dev.appwrapper/retryLimit";
+/// On a v1beta2 AppWrapper: how long deletion may take before it is forced.
+pub const FORCEFUL_DELETION_GRACE_ANNOTATION: &str =
+    "workload.codeflare.dev.appwrapper/forcefulDeletionGracePeriodDuration";
+/// On a v1beta2 AppWrapper: how long its components stay after it fails.
+pub const DELETION_ON_FAILURE_GRACE_ANNOTATION: &str =
+    "workload.codeflare.dev.appwrapper/deletionOnFailureGracePeriodDuration";
+/// On a v1beta2 AppWrapper: how long its components stay after it succeeds.
+pub const SUCCESS_TTL_ANNOTATION: &str = "workload.codeflare.dev.appwrapper/successTTLDuration";
+/// On a v1beta2 AppWrapper: the exit codes, separated by commas, that rule out another try.
+pub const TERMINAL_EXIT_CODES_ANNOTATION: &str = "workload.codeflare.dev.appwrapper/terminalExitCodes";
+/// On a v1beta2 AppWrapper: the only exit codes, separated by commas, that allow another try.
+pub const RETRYABLE_EXIT_CODES_ANNOTATION: &str = "workload.codeflare.dev.appwrapper/retryableExitCodes";
+
+// Scheduling gates.
+
+/// Holds a pod until it is pinned to its planned node.
+pub const PLACEMENT_GATE: &str = "roadstead.dev/placement";
+
+// Finalizers.
+
+/// Keeps a v1beta2 AppWrapper until its components and pods are gone.
+pub const APPWRAPPER_FINALIZER: &str = "workload.codeflare.dev/finalizer";
+
+// Values of `spec.managedBy`.
+
+/// A Job that Roadstead runs as a copy, on whichever cluster has room.
+pub const MANAGED_BY_QUEUE: &str = "roadstead.dev/queue";
+/// A Job that Kubernetes runs, as if the field were absent.
+pub const MANAGED_BY_JOB_CONTROLLER: &str = "kubernetes.io/job-controller";
+/// A v1beta2 AppWrapper that Roadstead runs, as if the field were absent.
+pub const MANAGED_BY_APPWRAPPER_CONTROLLER: &str = "workload.codeflare.dev/appwrapper-controller";
+
+// Condition types. Those of AppWrappers are in `crate::workload`.
+
+/// On a Job: `False` with the reason while it waits, `True` once admitted if it had waited, and `Unknown` while its
+/// member does not answer.
+pub const ADMITTED_CONDITION: &str = "roadstead.dev/Admitted";
+/// On a MemberCluster: it answers, and its nodes and pods are known.
+pub const READY_CONDITION: &str = "Ready";
+/// On a ClusterQueue or LocalQueue: it can admit jobs.
+pub const ACTIVE_CONDITION: &str = "Active";
