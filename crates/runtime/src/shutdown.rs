@@ -10,6 +10,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 #[derive(Clone, Debug, Default)]
 pub struct Shutdown {
     requested: CancellationToken,
+    drained: CancellationToken,
     tasks: TaskTracker,
 }
 
@@ -79,7 +80,13 @@ impl Shutdown {
         if !drained {
             tracing::warn!(tasks = self.tasks.len(), "some tasks did not stop within {deadline:?}");
         }
+        self.drained.cancel();
         drained
+    }
+
+    /// Waits until [`drain`](Self::drain) has returned.
+    pub(crate) async fn drained(&self) {
+        self.drained.cancelled().await;
     }
 }
 

@@ -30,7 +30,10 @@ use self::{
     lanes::{Lane, Lanes},
     transport::Transport,
 };
-pub(crate) use self::{transport::credential_failure, verbs::Page};
+pub(crate) use self::{
+    transport::{REQUESTS, credential_failure},
+    verbs::Page,
+};
 use crate::{ApiError, Fence, error::Sensitivity};
 
 /// The largest answer that is read into memory: a full page of the largest objects that etcd takes.
