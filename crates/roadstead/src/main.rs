@@ -1,1 +1,77 @@
-fn main() {}
+//! The `roadstead` command: parses its arguments, runs one command, and reports how it went.
+//!
+//! No thread is started before the command is known, so each can choose how it runs.
+
+mod commands;
+mod component;
+mod error;
+mod hub;
+mod manifest;
+mod output;
+mod render;
+
+use std::process::ExitCode;
+
+use anyhow::Context as _;
+use clap::Parser;
+
+/// Shares a fleet of Kubernetes clusters among batch jobs
+#[derive(Parser)]
+#[command(name = "roadstead", version, max_term_width = 120)]
+enum Command {
+    /// Put jobs in the queue, from manifests or from an image and a command
+    Submit(Box<commands::submit::Args>),
+    /// List the jobs that wait, run or have finished
+    Jobs(commands::jobs::Args),
+    /// Say why a job waits: its position, and what is short on each cluster
+    Why(commands::why::Args),
+    /// Print a job's logs, wherever it runs
+    Logs(commands::logs::Args),
+    /// Delete jobs, and stop whatever they run
+    Cancel(commands::cancel::Args),
+    /// Show the quota trees, with what is used and borrowed
+    Quota(commands::quota::Args),
+    /// Add, list and remove the clusters of the fleet
+    #[command(subcommand)]
+    Cluster(commands::cluster::Command),
+    /// Print the CustomResourceDefinitions as YAML
+    Crds(commands::crds::Args),
+}
+
+fn main() -> ExitCode {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(usage) => {
+            // This is also how `--help` arrives. clap's own exit status for a bad flag is 2, which we keep for faults.
+            let _ = usage.print();
+            return ExitCode::from(u8::from(usage.use_stderr()));
+        }
+    };
+    roadstead_runtime::install_crypto();
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => error::report(&error),
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Submit(args) => block_on(commands::submit::run(*args)),
+        Command::Jobs(args) => block_on(commands::jobs::run(args)),
+        Command::Why(args) => block_on(commands::why::run(args)),
+        Command::Logs(args) => block_on(commands::logs::run(args)),
+        Command::Cancel(args) => block_on(commands::cancel::run(args)),
+        Command::Quota(args) => block_on(commands::quota::run(args)),
+        Command::Cluster(command) => block_on(commands::cluster::run(command)),
+        Command::Crds(args) => commands::crds::run(&args),
+    }
+}
+
+/// Runs a command that is asynchronous.
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    let outcome = runtime.block_on(command);
+    // A name lookup that is stuck must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,39 @@
+//! `roadstead logs`: what a job's pods print, wherever they run.
+
+use std::slice;
+
+use roadstead_api::live::LogOptions;
+
+use crate::hub::{HubArgs, JobName, Tracker};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// NAME, job/NAME or appwrapper/NAME
+    job: JobName,
+    /// Wait for the job to start, and go on until it ends
+    #[arg(short, long)]
+    follow: bool,
+    /// Only this pod [default: all]
+    #[arg(long, value_name = "NAME")]
+    pod: Option<String>,
+    /// This container of each pod [default: the first]
+    #[arg(short, long, value_name = "NAME")]
+    container: Option<String>,
+    /// Start this many lines before the end of each log
+    #[arg(long, value_name = "LINES")]
+    tail: Option<u32>,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let hub = args.hub.connect().await?;
+    let job = hub.find(&args.job).await?;
+    let options = LogOptions { pod: args.pod, container: args.container, tail_lines: args.tail, ..Default::default() };
+    if args.follow {
+        let mut tracker = Tracker::start(&hub, slice::from_ref(&job));
+        hub.follow_logs(&job, &options, &mut tracker).await.map(drop)
+    } else {
+        hub.print_logs(&job, &options).await
+    }
+}

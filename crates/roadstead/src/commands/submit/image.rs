@@ -1,0 +1,143 @@
+//! Makes a Job from an image, a command and the resources of one pod.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, bail};
+use roadstead_planner::quantity;
+use serde_json::{Value, json};
+
+use crate::commands::key_value;
+use crate::error::UserError;
+
+const GPU: &str = "nvidia.com/gpu";
+
+/// The most pods that Kubernetes allows an indexed Job to run at once.
+const MOST_PODS: i64 = 100_000;
+
+/// Leaves room in a 63-character name for the random ending and a pod's index.
+const LONGEST_STEM: usize = 40;
+
+/// The flags that describe a job without a manifest.
+#[derive(clap::Args)]
+#[command(next_help_heading = "A job without a manifest")]
+pub struct ImageArgs {
+    /// The container image
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    image: Option<String>,
+    /// The job's name [default: the image's, with a random ending]
+    #[arg(long)]
+    name: Option<String>,
+    /// How many pods run together; each finds its index in JOB_COMPLETION_INDEX [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_PODS))]
+    pods: Option<u32>,
+    /// CPUs for each pod, such as 2 or 500m
+    #[arg(long, value_name = "QUANTITY", allow_negative_numbers = true)]
+    cpu: Option<String>,
+    /// Memory for each pod, such as 4Gi
+    #[arg(long, value_name = "QUANTITY", allow_negative_numbers = true)]
+    memory: Option<String>,
+    /// NVIDIA GPUs for each pod
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    gpu: Option<String>,
+    /// Any other resource for each pod; may be repeated
+    #[arg(long, value_name = "NAME=QUANTITY", value_parser = key_value)]
+    resource: Vec<(String, String)>,
+    /// An environment variable; may be repeated
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = key_value)]
+    env: Vec<(String, String)>,
+    /// The command and its arguments [default: the image's own]
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+impl ImageArgs {
+    /// The Job, if an image was given. A pod that fails is not run again: it fails the job.
+    pub fn job(&self) -> anyhow::Result<Option<Value>> {
+        let Some(image) = &self.image else { return Ok(None) };
+        let mut container = json!({ "name": "main", "image": image });
+        if !self.command.is_empty() {
+            container["command"] = json!(self.command);
+        }
+        if !self.env.is_empty() {
+            container["env"] = self.env.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
+        }
+        for (resource, amount) in self.requests()? {
+            container["resources"]["requests"][resource] = amount.into();
+            // Kubernetes wants a limit equal to the request for what cannot be overcommitted.
+            if resource.contains('/') || resource.starts_with("hugepages-") {
+                container["resources"]["limits"][resource] = amount.into();
+            }
+        }
+
+        let pods = self.pods.unwrap_or(1);
+        Ok(Some(json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": match &self.name {
+                Some(name) => json!({ "name": name }),
+                None => json!({ "generateName": format!("{}-", stem(image)) }),
+            },
+            "spec": {
+                "parallelism": pods,
+                "completions": pods,
+                "completionMode": if pods > 1 { "Indexed" } else { "NonIndexed" },
+                "backoffLimit": 0,
+                "template": { "spec": { "restartPolicy": "Never", "containers": [container] } },
+            },
+        })))
+    }
+
+    fn requests(&self) -> anyhow::Result<BTreeMap<&str, &str>> {
+        let named = [("cpu", &self.cpu), ("memory", &self.memory), (GPU, &self.gpu)];
+        let named = named.into_iter().filter_map(|(resource, amount)| Some((resource, amount.as_deref()?)));
+        let others = self.resource.iter().map(|(resource, amount)| (resource.as_str(), amount.as_str()));
+        let mut requests = BTreeMap::new();
+        for (resource, amount) in named.chain(others).map(|(resource, amount)| (resource, amount.trim())) {
+            let units = quantity::parse(resource, amount)
+                .with_context(|| UserError::new(format!("cannot use the request for {resource}")))?;
+            // `512m` and `4` are valid, and mean half a byte and four bytes.
+            if resource == "memory" && (amount.ends_with('m') || (1..1 << 20).contains(&units)) {
+                bail!(
+                    UserError::new(format!("`{amount}` of memory is too little to run anything"))
+                        .with_hint("a bare number counts bytes, and `m` thousandths of one; write `512Mi` or `4Gi`")
+                );
+            }
+            // Only CPU is read finely enough to show a fraction.
+            let thousandths = quantity::parse("cpu", amount).unwrap_or(0);
+            if resource.contains('/') && !thousandths.is_multiple_of(1000) {
+                bail!(UserError::new(format!("{resource} comes in whole numbers, so `{amount}` cannot be granted")));
+            }
+            if requests.insert(resource, amount).is_some() {
+                bail!(UserError::new(format!("{resource} is requested twice")));
+            }
+        }
+        Ok(requests)
+    }
+}
+
+/// The start of a name for a job: `pytorch` for `example.com/lab/pytorch:2.4`.
+fn stem(image: &str) -> String {
+    let repository = image.split('@').next().unwrap_or(image);
+    let last_part = repository.rsplit('/').next().unwrap_or(repository);
+    let characters = last_part.chars().take_while(|character| *character != ':').take(LONGEST_STEM);
+    let stem: String =
+        characters.map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).collect();
+    Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("job").to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_image_gives_a_valid_start_of_a_name() {
+        for (image, expected) in [
+            ("busybox", "busybox"),
+            ("example.com:5000/lab/My_Model:2.4", "my-model"),
+            ("lab/train@sha256:0a/b", "train"),
+            ("__:1", "job"),
+        ] {
+            assert_eq!(stem(image), expected);
+        }
+    }
+}

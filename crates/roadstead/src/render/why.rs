@@ -1,0 +1,213 @@
+//! One job in full: where it stands and, if it waits, what is short, by how much, on each cluster.
+
+use jiff::Timestamp;
+use roadstead_api::live::{ClusterFit, Explanation, JobState, PodCounts, QueuedJob, QuotaShortfall, Shortfall};
+
+use super::jobs::{cause, headline};
+use super::{amount, amounts, counted, elapsed, or_none};
+use crate::output::{Table, printable};
+
+/// How many of the jobs that one waits on are named.
+const JOBS_NAMED: usize = 5;
+
+/// Why `job` is in the state that it is in.
+pub fn why(job: &QueuedJob, now: Timestamp) -> String {
+    let mut sections = vec![summary(job), facts(job, now)];
+    if let Some(explanation) = &job.explanation {
+        sections.extend([quota(&explanation.quota), clusters(&explanation.clusters)]);
+    }
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+fn summary(job: &QueuedJob) -> String {
+    let is_stuck = job.explanation.as_ref().is_some_and(|explanation| explanation.needs_action);
+    let outlook = if is_stuck { ", and will not start until something is changed" } else { "" };
+    let cause = match (cause(job), &job.explanation) {
+        (Some(cause), _) => format!("{}.\n", printable(cause.trim_end_matches('.'))),
+        (None, Some(_)) => "It fits, and is about to be admitted.\n".to_owned(),
+        (None, None) if job.state == JobState::Waiting => {
+            "The queue has given no reason yet. If that lasts, check that `roadstead run` is running.\n".to_owned()
+        }
+        (None, None) => String::new(),
+    };
+    format!("{}{outlook}.\n{cause}", printable(&headline(job)))
+}
+
+fn facts(job: &QueuedJob, now: Timestamp) -> String {
+    let explanation = job.explanation.as_ref();
+    let ago = |time| format!("{} ago", elapsed(time, now));
+    let is_retried = job.attempts > u32::from(job.state != JobState::Waiting);
+    let facts = [
+        ("Queue:", queue(job)),
+        ("Position:", explanation.and_then(position)),
+        ("Priority:", job.priority.filter(|priority| *priority != 0).map(|priority| priority.to_string())),
+        ("Needs:", needs(job)),
+        ("Pods:", pods(job.pods)),
+        ("Submitted:", job.metadata.creation_timestamp.as_ref().map(ago)),
+        ("Admitted:", job.admitted_at.as_ref().map(ago)),
+        ("Finished:", job.finished_at.as_ref().map(ago)),
+        ("Attempts:", is_retried.then(|| job.attempts.to_string())),
+        ("Preempted by:", job.preempted_by.clone()),
+        ("Waits on:", explanation.and_then(waiting_on)),
+    ];
+    let mut table = Table::default();
+    for (label, value) in facts {
+        if let Some(value) = value {
+            table.row([label, &value]);
+        }
+    }
+    table.take()
+}
+
+fn queue(job: &QueuedJob) -> Option<String> {
+    let queue = job.queue.as_ref()?;
+    Some(job.cluster_queue.as_ref().map_or_else(|| queue.clone(), |pool| format!("{queue}, in ClusterQueue {pool}")))
+}
+
+fn position(explanation: &Explanation) -> Option<String> {
+    Some(format!("{} of {}", explanation.position?, explanation.queue_length))
+}
+
+fn needs(job: &QueuedJob) -> Option<String> {
+    let requests = amounts(&job.requests, " ", ", ");
+    match (job.pods.wanted, requests) {
+        (0, requests) => requests,
+        (pods, None) => Some(counted(pods, "pod")),
+        (1, Some(requests)) => Some(format!("1 pod with {requests}")),
+        (pods, Some(requests)) => Some(format!("{pods} pods at once, with {requests} in all")),
+    }
+}
+
+fn pods(counts: PodCounts) -> Option<String> {
+    let PodCounts { pending, running, succeeded, failed, .. } = counts;
+    let phases = [(running, "running"), (pending, "pending"), (succeeded, "succeeded"), (failed, "failed")];
+    let phases = phases.into_iter().filter(|(count, _)| *count > 0).map(|(count, phase)| format!("{count} {phase}"));
+    listed(phases)
+}
+
+fn waiting_on(explanation: &Explanation) -> Option<String> {
+    let named = listed(explanation.waiting_on.iter().take(JOBS_NAMED).cloned())?;
+    Some(match explanation.waiting_on.len().saturating_sub(JOBS_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    })
+}
+
+fn quota(shortfalls: &[QuotaShortfall]) -> String {
+    if shortfalls.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new(["QUOTA", "FLAVOR", "RESOURCE", "NEEDS", "FREE", "SHORT BY"]);
+    for QuotaShortfall { queue, flavor, shortfall, most } in shortfalls {
+        let Shortfall { resource, needs, free, short } = shortfall;
+        let [needs, free, short] = [needs, free, short].map(|exact| amount(resource, exact));
+        let never = most.as_ref().map(|most| format!("never has more than {}", amount(resource, most)));
+        table.row([queue, &or_none(flavor.as_ref()), resource, &needs, &free, &short, &never.unwrap_or_default()]);
+    }
+    table.take()
+}
+
+fn clusters(clusters: &[ClusterFit]) -> String {
+    if clusters.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new(["CLUSTER", "FITS", "WHY"]);
+    for cluster in clusters {
+        table.row([cluster.name.as_str(), if cluster.fits { "yes" } else { "no" }, &cluster.message]);
+        // With one node, or one pod, the two views often say the same.
+        let on_best_node = cluster.best_node_shortfalls.iter().filter(|short| !cluster.shortfalls.contains(short));
+        let ruled_out = cluster.ruled_out.iter().map(|out| format!("{} {}", counted(out.nodes, "node"), out.cause));
+        let details = (cluster.shortfalls.iter().map(|short| lack(short, "in all")))
+            .chain(on_best_node.map(|short| lack(short, "on the best node")))
+            .chain(listed(ruled_out));
+        for detail in details {
+            table.row(["", "", &detail]);
+        }
+    }
+    table.take()
+}
+
+fn lack(shortfall: &Shortfall, place: &str) -> String {
+    let Shortfall { resource, needs, free, short } = shortfall;
+    let [needs, free, short] = [needs, free, short].map(|exact| amount(resource, exact));
+    format!("{resource} is short by {short} {place} (needs {needs}, {free} free)")
+}
+
+fn listed(items: impl Iterator<Item = String>) -> Option<String> {
+    items.reduce(|list, item| format!("{list}, {item}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::render::tests::{fixture, noon};
+
+    fn show(rest: &str) -> String {
+        let metadata = r#"metadata: {name: train, creationTimestamp: "2030-01-01T11:55:48Z"}"#;
+        why(&fixture(&format!("{metadata}{rest}")), noon())
+    }
+
+    #[test]
+    fn a_job_that_is_short_of_room() {
+        insta::assert_snapshot!(show(
+            r#"
+queue: gpu
+clusterQueue: research
+priority: 100
+message: "Waiting for room: no cluster can take all of the job's pods at once"
+pods: {wanted: 4}
+requests: {cpu: 16, memory: 64Gi}
+explanation:
+  position: 3
+  queueLength: 12
+  clusters:
+  - name: east
+    message: 1 of 4 pods fit
+    shortfalls:
+    - {resource: cpu, needs: 16, free: 6500m, short: 9500m}
+    - {resource: memory, needs: 64Gi, free: 48994188Ki, short: 18114676Ki}
+    bestNodeShortfalls: [{resource: cpu, needs: 4, free: 2, short: 2}]
+    ruledOut: [{nodes: 2, cause: short of cpu}, {nodes: 1, cause: cordoned}]
+  - {name: hub, message: the job's cluster selector does not match it}
+  - {name: west, message: it is unreachable}
+"#
+        ));
+    }
+
+    #[test]
+    fn a_preempted_job_that_can_never_have_its_quota() {
+        insta::assert_snapshot!(show(
+            r#"
+queue: gpu
+attempts: 1
+preemptedBy: speech/urgent
+message: The job needs more nvidia.com/gpu than `research` can ever grant; ask for less, or raise the quota
+pods: {wanted: 1}
+requests: {nvidia.com/gpu: 8}
+explanation:
+  position: 1
+  queueLength: 1
+  needsAction: true
+  waitingOn: [a/1, a/2, a/3, a/4, a/5, a/6, a/7]
+  quota: [{queue: research, flavor: a100, resource: nvidia.com/gpu, needs: 8, free: 1, short: 7, most: 4}]
+  clusters: [{name: hub, fits: true, message: it has room}]
+"#
+        ));
+    }
+
+    #[test]
+    fn a_job_that_failed() {
+        insta::assert_snapshot!(show(
+            r#"
+state: Failed
+cluster: east
+attempts: 1
+message: "Job has reached the specified backoff limit\n"
+pods: {wanted: 2, succeeded: 1, failed: 1}
+admittedAt: "2030-01-01T11:56:00Z"
+finishedAt: "2030-01-01T11:59:00Z"
+"#
+        ));
+    }
+}
