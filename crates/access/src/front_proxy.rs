@@ -193,3 +193,27 @@ impl IntoResponse for Unauthenticated {
         (StatusCode::UNAUTHORIZED, Json(status)).into_response()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+    use super::*;
+
+    #[test]
+    fn the_authority_vouches_only_for_the_allowed_names() {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let authority = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let passes = |name: &str, allowed: &str| {
+            let data = json!({"requestheader-client-ca-file": authority.pem(), "requestheader-allowed-names": allowed});
+            let settings = Settings::read(&Raw::from_object(json!({"data": data})).unwrap()).unwrap();
+            let mut params = CertificateParams::default();
+            params.distinguished_name.push(DnType::CommonName, name);
+            settings.is_api_server(&[params.signed_by(&KeyPair::generate().unwrap(), &authority).unwrap().into()])
+        };
+        assert!(passes("aggregator", r#"["aggregator"]"#));
+        assert!(!passes("alice", r#"["aggregator"]"#));
+        assert!(passes("alice", "[]"));
+    }
+}

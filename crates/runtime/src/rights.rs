@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::rbac::v1::PolicyRule;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, Subject};
+use serde_json::json;
 
-use crate::Resource;
+use crate::{ApiError, Connection, ObjectKey, Resource};
 
 /// Rules for a ClusterRole, and for a Role in each of some namespaces.
 ///
@@ -69,6 +70,27 @@ impl Rights {
             extend(self.namespaced.entry(namespace).or_default(), rules);
         }
         self
+    }
+
+    /// Gives these rights to `subject`, through roles and bindings that are all called `name`.
+    pub async fn grant(&self, connection: &Connection, name: &str, subject: &Subject) -> Result<(), ApiError> {
+        let cluster = ("", &self.cluster, Resource::of::<ClusterRole>(), Resource::of::<ClusterRoleBinding>());
+        let mut places = vec![cluster];
+        for (namespace, rules) in &self.namespaced {
+            places.push((namespace, rules, Resource::of::<Role>(), Resource::of::<RoleBinding>()));
+        }
+        for (namespace, rules, role, binding) in places {
+            let role_ref = json!({"apiGroup": role.group, "kind": role.kind, "name": name});
+            let contents =
+                [(role, json!({"rules": rules})), (binding, json!({"roleRef": role_ref, "subjects": [subject]}))];
+            for (resource, mut object) in contents {
+                object["apiVersion"] = json!(resource.api_version());
+                object["kind"] = json!(resource.kind);
+                object["metadata"] = json!({"name": name});
+                connection.apply(&resource, &ObjectKey::new(namespace, name), object).await?;
+            }
+        }
+        Ok(())
     }
 }
 

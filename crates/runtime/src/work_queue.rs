@@ -235,3 +235,6 @@ impl<K> Clone for WorkQueue<K> {
         Self(self.0.clone())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -204,3 +204,6 @@ fn hash(uid: &str) -> u64 {
     uid.hash(&mut hasher);
     hasher.finish()
 }
+
+#[cfg(test)]
+mod tests;
