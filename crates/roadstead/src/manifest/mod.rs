@@ -71,7 +71,8 @@ pub fn parse(file: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
     };
 
     let mut documents = Vec::new();
-    for (index, (line, value)) in values.into_iter().enumerate() {
+    for (index, (line, mut value)) in values.into_iter().enumerate() {
+        drop_zero_fractions(&mut value);
         let origin = Origin { file: file.to_owned(), document: index + 1, line, item: None };
         match list_items(value) {
             Ok(items) => documents.extend(items.into_iter().enumerate().map(|(index, object)| Document {
@@ -85,6 +86,20 @@ pub fn parse(file: &str, bytes: &[u8]) -> anyhow::Result<Vec<Document>> {
         bail!(UserError::new(format!("{file} holds no objects")));
     }
     Ok(documents)
+}
+
+/// Turns `2.0` into `2`, as kubectl does. Scripts write the former, and the API server wants integers.
+fn drop_zero_fractions(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_zero_fractions),
+        Value::Object(fields) => fields.values_mut().for_each(drop_zero_fractions),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().and_then(|float| float.to_string().parse::<i64>().ok()) {
+                *number = whole.into();
+            }
+        }
+        _ => {}
+    }
 }
 
 /// The items of a List or a bare array, or else the value itself.
@@ -125,7 +140,11 @@ fn yaml(file: &str, text: &str) -> anyhow::Result<Vec<(u64, Value)>> {
             Ok(document) if document.value.is_null() => {}
             Ok(document) => values.push((document.referenced.line(), document.value)),
             Err(error) => {
-                let problem = error.render_with_formatter(&UserMessageFormatter);
+                let mut problem = error.render_with_formatter(&UserMessageFormatter);
+                // Text copied from a web page may have these, and no editor shows them.
+                if let Some(index) = text.lines().position(|line| line.contains('\u{a0}')) {
+                    problem += &format!("; line {} has a non-breaking space, which is not a space to YAML", index + 1);
+                }
                 return Err(syntax_error(file, values.len() + 1, "YAML", problem));
             }
         }
@@ -170,6 +189,7 @@ mod tests {
             utf16(&windows, u16::to_le_bytes),
             format!("{first:#}\n{second}").replace("  ", "\t").into(),
             format!("{first}\n---\n{{kind: B}}").into(),
+            TWO.replace("0644", "420.0").into(),
             json!([first, second]).to_string().into(),
             json!({ "kind": "List", "items": [first, second] }).to_string().into(),
         ] {
@@ -190,7 +210,8 @@ mod tests {
         });
         assert!(parse("`f`", bomb.as_bytes()).is_err());
         assert!(parse("`f`", "[".repeat(100_000).as_bytes()).is_err());
-        let inputs: [&[u8]; 6] = [
+        let inputs: [&[u8]; 7] = [
+            "kind:\u{a0}A\nspec: {}\n".as_bytes(),
             b"# nothing\n",
             b"kind: A\n---\nkind: B\nspec:\n\tcount: 1\n",
             b"kind: A\nkind: B\n",

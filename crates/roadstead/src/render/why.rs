@@ -24,7 +24,7 @@ fn summary(job: &QueuedJob) -> String {
     let is_stuck = job.explanation.as_ref().is_some_and(|explanation| explanation.needs_action);
     let outlook = if is_stuck { ", and will not start until something is changed" } else { "" };
     let cause = match (cause(job), &job.explanation) {
-        (Some(cause), _) => format!("{}.\n", printable(cause.trim_end_matches('.'))),
+        (Some(cause), _) => format!("{}.\n", printable(cause.trim_end().trim_end_matches('.'))),
         (None, Some(_)) => "It fits, and is about to be admitted.\n".to_owned(),
         (None, None) if job.state == JobState::Waiting => {
             "The queue has given no reason yet. If that lasts, check that `roadstead run` is running.\n".to_owned()

@@ -177,13 +177,18 @@ struct HasMetadata {
 }
 
 fn check_shape<T: DeserializeOwned>(object: &Value) -> anyhow::Result<T> {
-    serde_path_to_error::deserialize(object).map_err(|error| {
-        let problem = error.inner().to_string();
-        let is_unquoted =
-            problem.ends_with("expected a string") && !problem.contains("sequence") && !problem.contains("map");
-        let mend = if is_unquoted { "; put it in quotes" } else { "" };
-        anyhow!("`{}`: {problem}{mend}", error.path())
-    })
+    serde_path_to_error::deserialize(object)
+        .map_err(|error| anyhow!("`{}`: {}", error.path(), in_plain_words(&error.inner().to_string())))
+}
+
+/// Rewords serde's complaint about the two slips that YAML invites: quotes missing, and quotes too many.
+fn in_plain_words(problem: &str) -> String {
+    match problem.strip_prefix("invalid type: ").and_then(|types| types.rsplit_once(", expected ")) {
+        Some((found @ ("sequence" | "map" | "null"), expected)) => format!("expected {expected}, found a {found}"),
+        Some((found, "a string")) => format!("expected a string, found the {found}; put it in quotes"),
+        Some((found, "i32" | "i64")) => format!("expected a whole number without quotes, found the {found}"),
+        _ => problem.to_owned(),
+    }
 }
 
 fn check_job(job: &Prepared) -> anyhow::Result<()> {
@@ -326,6 +331,7 @@ mod tests {
             vec![with(good.clone(), "/metadata", json!({ "name": "a", "namespace": "other" }))],
             vec![with(good.clone(), "/spec", json!({}))],
             vec![job(json!({ "name": "main", "env": [{ "name": "N", "value": 5 }] }))],
+            vec![with(good.clone(), "/spec", json!({ "parallelism": "2" }))],
             vec![job(json!({ "name": "main", "resources": { "limits": { "cpu": "1E" } } }))],
             vec![wrapper(json!({ "resources": { "GenericItems": declared } }))],
             vec![wrapper(json!({ "resources": { "Items": [{}] } }))],

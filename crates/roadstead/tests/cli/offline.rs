@@ -1,0 +1,63 @@
+//! What needs no cluster.
+
+use anyhow::Result;
+use roadstead_api::CustomResourceDefinition;
+
+use crate::{roadstead, run};
+
+#[tokio::test]
+async fn flags_make_a_whole_job() -> Result<()> {
+    let arguments = "submit --dry-run -o yaml -n lab --image example.com/lab/train:2 --pods 4 --cpu 1.5 --memory 4Gi \
+                     --gpu 1 --resource ephemeral-storage=1Gi -q gpu --priority-class high --cluster east \
+                     --time-limit 1h30m -e SEED=1 -e DEBUG=no -- python train.py --fast";
+    insta::assert_snapshot!(run(&mut roadstead(arguments), "").await?.success());
+    Ok(())
+}
+
+#[tokio::test]
+async fn bad_input_exits_with_1_and_names_the_cause() -> Result<()> {
+    for (arguments, cause) in [
+        ("submit", "required arguments"),
+        ("submit --cpu 1", "required arguments"),
+        ("submit job.yaml --cpu 1", "cannot be used with"),
+        ("submit job.yaml -- true", "cannot be used with"),
+        ("submit missing.yaml", "cannot read `missing.yaml`"),
+        ("submit -", "standard input holds no objects"),
+        ("submit --image a --cpu 1E", "too large"),
+        ("submit --image a --cpu -1", "must not be negative"),
+        ("submit --image a --gpu 0.5", "whole number"),
+        ("submit --image a --memory 4GB", "optional suffix"),
+        ("submit --image a --memory 512m", "write `512Mi`"),
+        ("submit --image a --cpu 1 --resource cpu=2", "requested twice"),
+        ("submit --image a --pods 0", "not in 1.."),
+        ("submit --image a --time-limit 2d", "is not a duration"),
+        ("submit --image a --time-limit 0", "above zero"),
+        ("submit --image a --env SEED", "KEY=VALUE"),
+        ("submit --image a --queue a/b", "up to 63 letters"),
+        ("why pod/a", "job/NAME"),
+        ("jobs", "cannot find the hub"),
+        ("cluster add east", "--member-kubeconfig"),
+        ("crds --components nothing", "possible values"),
+    ] {
+        run(&mut roadstead(arguments), "").await?.refusal(cause);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_printed_definitions_read_back_the_same() -> Result<()> {
+    let printed = run(&mut roadstead("crds --components queue,queue"), "").await?.success();
+    let mut expected = roadstead_api::crds();
+    expected.sort_by_key(|definition| definition.metadata.name.clone());
+    assert!(serde_saphyr::from_multiple::<CustomResourceDefinition>(&printed)? == expected);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_closed_pipe_ends_the_command_quietly() -> Result<()> {
+    let (reader, writer) = std::io::pipe()?;
+    drop(reader);
+    let outcome = run(roadstead("crds").stdout(writer), "").await?;
+    assert_eq!((outcome.status, outcome.stderr.as_str()), (0, ""));
+    Ok(())
+}
