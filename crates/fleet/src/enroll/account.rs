@@ -1,0 +1,153 @@
+//! The hub's account in a member: what it may do, and the kubeconfig that acts as it.
+//!
+//! Every object is named after the hub, so several hubs can share a member and leave it one by one.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
+use roadstead_api::names::{HUB_LABEL, PART_OF_LABEL, PART_OF_VALUE};
+use roadstead_runtime::{Connection, ObjectKey, Propagation, Resource, Rights, Scope};
+use serde_json::{Value, json};
+
+use super::{AGGREGATION_LABEL, ensure_namespace, poll};
+use crate::workload_rights;
+
+const TOKEN_WAIT: Duration = Duration::from_secs(30);
+
+/// What the hub may do in a member, before an administrator adds kinds.
+fn member_rights() -> Rights {
+    Rights::new()
+        .allow_group("", &["nodes", "namespaces", "resourcequotas"], Rights::READ)
+        // Some clusters ask for this before an object may hold up its owner's deletion.
+        .allow_subresource(&Resource::CONFIG_MAPS, "finalizers", &["update"])
+        .and(workload_rights())
+}
+
+pub(super) struct Account<'a> {
+    pub(super) member: &'a Connection,
+    pub(super) hub_id: &'a str,
+}
+
+impl Account<'_> {
+    pub(super) fn name(&self) -> String {
+        format!("roadstead-hub-{}", self.hub_id.chars().take(8).collect::<String>())
+    }
+
+    /// Makes or updates the account in `namespace`, and returns a kubeconfig's `user` for it.
+    pub(super) async fn make(&self, namespace: &str) -> Result<Value> {
+        let name = self.name();
+        let in_namespace = ObjectKey::new(namespace, &name);
+        ensure_namespace(self.member, namespace).await.context("cannot create the account's namespace")?;
+        self.apply(&Resource::SERVICE_ACCOUNTS, &in_namespace, json!({"automountServiceAccountToken": false})).await?;
+
+        // Two roles, so that the fixed rights hold at once and do not wait for the aggregation controller.
+        let selector = json!({"matchLabels": {AGGREGATION_LABEL: "true"}});
+        let roles = [
+            (name.clone(), json!({"rules": member_rights().cluster})),
+            (format!("{name}-added"), json!({"aggregationRule": {"clusterRoleSelectors": [selector]}})),
+        ];
+        for (role, rules) in roles {
+            let binding = json!({
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+                "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": name}],
+            });
+            let key = ObjectKey::cluster(role);
+            self.apply(&Resource::of::<ClusterRole>(), &key, rules).await?;
+            self.apply(&Resource::of::<ClusterRoleBinding>(), &key, binding).await?;
+        }
+
+        let token_request = json!({
+            "metadata": {"annotations": {"kubernetes.io/service-account.name": name}},
+            "type": "kubernetes.io/service-account-token",
+        });
+        self.apply(&Resource::SECRETS, &in_namespace, token_request).await?;
+        let token = poll(TOKEN_WAIT, async || {
+            let secret: Secret = self.member.get(&Resource::SECRETS, &in_namespace).await?.parse()?;
+            secret.data.and_then(|mut data| data.remove("token")).with_context(|| {
+                format!("Secret `{in_namespace}` was given no token; check that the member's controller manager runs")
+            })
+        });
+        Ok(json!({"token": String::from_utf8_lossy(&token.await?.0)}))
+    }
+
+    /// Deletes the account wherever it was made, and says whether there was one. Its namespace stays.
+    pub(super) async fn delete(&self) -> Result<bool> {
+        let kinds = [
+            Resource::of::<ClusterRoleBinding>(),
+            Resource::of::<ClusterRole>(),
+            Resource::SECRETS,
+            Resource::SERVICE_ACCOUNTS,
+        ];
+        let (name, mut found) = (self.name(), false);
+        for resource in kinds {
+            let labels = format!("{HUB_LABEL}={},{PART_OF_LABEL}={PART_OF_VALUE}", self.hub_id);
+            let scope = Scope::all(resource.clone()).with_labels(labels).metadata_only();
+            let objects =
+                self.member.list(&scope).await.with_context(|| format!("cannot list the member's {resource}"))?;
+            for object in objects.iter().filter(|object| object.name().starts_with(&name)) {
+                let deleted = self.member.delete(&resource, object.key(), Some(object.uid()), Propagation::Background);
+                deleted.await.with_context(|| format!("cannot delete {} `{}`", resource.kind, object.key()))?;
+                found = true;
+            }
+        }
+        Ok(found)
+    }
+
+    async fn apply(&self, resource: &Resource, key: &ObjectKey, mut object: Value) -> Result<()> {
+        object["apiVersion"] = resource.api_version().into();
+        object["kind"] = json!(resource.kind);
+        object["metadata"]["name"] = json!(key.name);
+        object["metadata"]["labels"] = json!({HUB_LABEL: self.hub_id, PART_OF_LABEL: PART_OF_VALUE});
+        let applied = self.member.apply(resource, key, object).await;
+        applied.map(drop).with_context(|| format!("cannot write {} `{key}` in the member", resource.kind))
+    }
+}
+
+/// A kubeconfig that names no file or command, and trusts the server as `admin` does.
+///
+/// Another `server` is reached directly and under its own name, without the proxy or TLS name that `admin` uses.
+pub(super) fn kubeconfig(name: &str, admin: &kube::Config, server: Option<&str>, user: &Value) -> Result<String> {
+    let mut cluster = json!({"server": server.map_or_else(|| server_of(admin), str::to_owned)});
+    let authority = match (&admin.root_cert, &admin.root_cert_file) {
+        (Some(certificates), _) => Some(certificates.iter().map(|der| pem(der)).collect::<String>().into_bytes()),
+        (None, Some(file)) => Some(std::fs::read(file).with_context(|| format!("cannot read `{}`", file.display()))?),
+        (None, None) => None,
+    };
+    if admin.accept_invalid_certs {
+        cluster["insecure-skip-tls-verify"] = true.into();
+    } else if let Some(authority) = authority {
+        cluster["certificate-authority-data"] = BASE64.encode(authority).into();
+    }
+    let route = [
+        ("tls-server-name", admin.tls_server_name.clone()),
+        ("proxy-url", admin.proxy_url.as_ref().map(ToString::to_string)),
+    ];
+    for (field, value) in route {
+        if let (None, Some(value)) = (server, value) {
+            cluster[field] = value.into();
+        }
+    }
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "current-context": name,
+    });
+    Ok(format!("{kubeconfig:#}\n"))
+}
+
+pub(super) fn server_of(config: &kube::Config) -> String {
+    config.cluster_url.to_string().trim_end_matches('/').to_owned()
+}
+
+fn pem(der: &[u8]) -> String {
+    // 48 bytes make the 64 characters of a line.
+    let lines: Vec<_> = der.chunks(48).map(|chunk| BASE64.encode(chunk)).collect();
+    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+}
