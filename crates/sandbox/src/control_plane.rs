@@ -4,9 +4,10 @@
 //! can start at once. etcd listens on a socket in the private folder, where other users cannot reach it.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
+    sync::Arc,
 };
 
 use anyhow::{Result, ensure};
@@ -18,7 +19,8 @@ use tempfile::TempDir;
 use tokio::net::TcpSocket;
 
 use crate::{
-    files, kubeconfig,
+    containers::Machine,
+    files, kubeconfig, loopback,
     pki::{ADMINISTRATORS, Authority},
     programs::{self, Program},
     service::{self, Services},
@@ -26,6 +28,9 @@ use crate::{
 
 /// The addresses of Services, the same in every cluster.
 pub(crate) const SERVICE_RANGE: &str = "10.96.0.0/16";
+
+/// The address of the `kubernetes` Service: the first in [`SERVICE_RANGE`].
+const KUBERNETES_SERVICE: &str = "10.96.0.1";
 
 /// A path relative to the folder, which etcd insists on spelling as a host and port.
 const ETCD_SOCKET: &str = "unix://etcd.sock:2379";
@@ -56,6 +61,9 @@ const CONTROLLERS: &[&str] = &[
     "statefulset-controller",
     "ttl-after-finished-controller",
 ];
+
+/// These watch for kubelets that stop reporting, which a simulated node never starts to do.
+const NODE_CONTROLLERS: &[&str] = &["node-lifecycle-controller", "taint-eviction-controller"];
 
 /// How much of a control plane to run. Each level includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,40 +110,74 @@ pub struct ControlPlane {
     authority: Authority,
     kubeconfig: PathBuf,
     config: Config,
-    _reserved: TcpSocket,
-    _temporary: TempDir,
+    temporary: Option<TempDir>,
 }
 
-struct Site {
+/// Where a control plane runs.
+pub(crate) struct Site {
     name: String,
     folder: PathBuf,
     port: u16,
+    host: Host,
+}
+
+enum Host {
+    /// This machine's loopback, with no kubelets.
+    Loopback { _reserved: TcpSocket },
+    /// A machine on the sandbox's network, where kubelets reach it.
+    Machine(Arc<Machine>),
+}
+
+impl Site {
+    /// On a free loopback port.
+    pub fn loopback(name: &str, folder: PathBuf) -> Result<Self> {
+        // Bound but not listening: the API server shares the port, and the kernel gives it to nobody else.
+        let reserved = TcpSocket::new_v4()?;
+        reserved.set_reuseport(true)?;
+        reserved.bind(loopback(0))?;
+        let port = reserved.local_addr()?.port();
+        Ok(Self { name: name.to_owned(), folder, port, host: Host::Loopback { _reserved: reserved } })
+    }
+
+    /// On `port` of `machine`. The caller relays the same port of its own loopback there.
+    pub fn machine(name: &str, folder: PathBuf, machine: Arc<Machine>, port: u16) -> Self {
+        Self { name: name.to_owned(), folder, port, host: Host::Machine(machine) }
+    }
+
+    fn context<'a>(&'a self, authority: &'a Authority) -> kubeconfig::Context<'a> {
+        kubeconfig::Context { name: &self.name, server: loopback(self.port), authority }
+    }
 }
 
 impl ControlPlane {
     /// Starts a control plane on loopback, in a temporary folder, and waits until it is ready.
     pub async fn start(options: impl Into<ControlPlaneOptions>) -> Result<Self> {
-        let options = options.into();
         programs::fetch_all(&[Program::Etcd, Program::ApiServer]).await?;
         let temporary = tempfile::Builder::new().prefix("roadstead-").tempdir()?;
-        let reserved = reserve_port()?;
-        let folder = temporary.path().join("control-plane");
-        let site = Site { name: "sandbox".to_owned(), folder, port: reserved.local_addr()?.port() };
+        let site = Site::loopback("sandbox", temporary.path().join("control-plane"))?;
+        let mut plane = Self::start_at(site, options.into()).await?;
+        plane.temporary = Some(temporary);
+        Ok(plane)
+    }
 
+    pub(crate) async fn start_at(site: Site, options: ControlPlaneOptions) -> Result<Self> {
         let authority = Authority::generate(&format!("{} authority", site.name))?;
-        let context = kubeconfig::Context { name: &site.name, port: site.port, authority: &authority };
-        let text = kubeconfig::render(&[context], "admin", &[ADMINISTRATORS])?;
+        let text = kubeconfig::for_administrator(&[site.context(&authority)])?;
         let mut plane = Self {
             services: Services::new(&site.folder),
             kubeconfig: files::write(site.folder.join("kubeconfig"), &text)?,
             config: kubeconfig::load(&text).await?,
             site,
             authority,
-            _reserved: reserved,
-            _temporary: temporary,
+            temporary: None,
         };
         plane.run(options).await?;
         Ok(plane)
+    }
+
+    /// Reads the authority of the control plane that runs in `folder`.
+    pub(crate) fn load_authority(folder: &Path) -> Result<Authority> {
+        Authority::load(&folder.join("pki"), "ca")
     }
 
     /// The path of an administrator's kubeconfig.
@@ -145,7 +187,7 @@ impl ControlPlane {
 
     /// Writes a kubeconfig for `user` in up to two `groups`, who has only the rights that RBAC grants.
     pub fn kubeconfig_for(&self, user: &str, groups: &[&str]) -> Result<PathBuf> {
-        let context = kubeconfig::Context { name: &self.site.name, port: self.site.port, authority: &self.authority };
+        let context = self.site.context(&self.authority);
         kubeconfig::write_for_user(&self.site.folder.join("users"), &kubeconfig::render(&[context], user, groups)?)
     }
 
@@ -156,7 +198,20 @@ impl ControlPlane {
 
     /// The API server's address.
     pub fn url(&self) -> String {
-        kubeconfig::url(self.site.port)
+        kubeconfig::url(self.address())
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        loopback(self.site.port)
+    }
+
+    pub(crate) fn authority(&self) -> &Authority {
+        &self.authority
+    }
+
+    /// Fails if one of the programs has exited.
+    pub(crate) fn check(&mut self) -> Result<()> {
+        self.services.check()
     }
 
     async fn run(&mut self, options: ControlPlaneOptions) -> Result<()> {
@@ -175,7 +230,10 @@ impl ControlPlane {
     }
 
     fn command(&self, program: Program) -> Result<Command> {
-        Ok(service::command(program.path()?))
+        Ok(match &self.site.host {
+            Host::Loopback { .. } => service::command(program.path()?),
+            Host::Machine(machine) => machine.command(program.path()?),
+        })
     }
 
     fn etcd(&self, durability: Durability) -> Result<Command> {
@@ -200,8 +258,15 @@ impl ControlPlane {
     fn api_server(&self, components: Components) -> Result<Command> {
         let pki = self.site.folder.join("pki");
         self.authority.root.save(&pki, "ca")?;
-        let hosts = ["127.0.0.1", "localhost"];
-        self.authority.server("kube-apiserver", hosts.map(String::from).into())?.save(&pki, "server")?;
+        let names =
+            ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+        let mut hosts =
+            Vec::from_iter(["127.0.0.1", "localhost", KUBERNETES_SERVICE].into_iter().chain(names).map(String::from));
+        if let Host::Machine(machine) = &self.site.host {
+            hosts.push(machine.address.to_string());
+        }
+        self.authority.server("kube-apiserver", hosts)?.save(&pki, "server")?;
+        self.authority.client("kube-apiserver", &[ADMINISTRATORS])?.save(&pki, "kubelet-client")?;
         // A separate authority, or any user's certificate could claim to speak for other users.
         let proxy_authority = Authority::generate("front proxy authority")?;
         proxy_authority.root.save(&pki, "front-proxy-ca")?;
@@ -237,19 +302,32 @@ impl ControlPlane {
             Components::ApiServer => "TaintNodesByCondition,ServiceAccount",
             Components::Controllers | Components::Scheduler => "TaintNodesByCondition",
         };
-        command.args([
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
-            &format!("--disable-admission-plugins={disabled}"),
-        ]);
+        match &self.site.host {
+            Host::Loopback { .. } => command.args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                &format!("--disable-admission-plugins={disabled}"),
+            ]),
+            Host::Machine(machine) => command.args([
+                &format!("--advertise-address={}", machine.address),
+                "--kubelet-preferred-address-types=InternalIP",
+                "--kubelet-certificate-authority=pki/ca.crt",
+                "--kubelet-client-certificate=pki/kubelet-client.crt",
+                "--kubelet-client-key=pki/kubelet-client.key",
+            ]),
+        };
         Ok(command)
     }
 
     fn controller_manager(&self) -> Result<Command> {
+        let controllers = match self.site.host {
+            Host::Loopback { .. } => CONTROLLERS.join(","),
+            Host::Machine(_) => [CONTROLLERS, NODE_CONTROLLERS].concat().join(","),
+        };
         let mut command = self.api_client(Program::ControllerManager, "system:kube-controller-manager")?;
         command.args([
-            &format!("--controllers={}", CONTROLLERS.join(",")),
+            &format!("--controllers={controllers}"),
             "--root-ca-file=pki/ca.crt",
             "--service-account-private-key-file=pki/tokens.key",
             "--concurrent-job-syncs=20",
@@ -268,14 +346,6 @@ impl ControlPlane {
         command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=5000", "--kube-api-burst=5000"]);
         Ok(command)
     }
-}
-
-/// Binds a free loopback port without listening. The API server shares it, and the kernel gives it to nobody else.
-fn reserve_port() -> Result<TcpSocket> {
-    let socket = TcpSocket::new_v4()?;
-    socket.set_reuseport(true)?;
-    socket.bind(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))?;
-    Ok(socket)
 }
 
 async fn is_serving(client: Client) -> Result<()> {

@@ -35,6 +35,11 @@ pub(crate) fn write(path: PathBuf, content: impl AsRef<[u8]>) -> Result<PathBuf>
     Ok(path)
 }
 
+/// Reads a text file.
+pub(crate) fn read(path: &Path) -> Result<String> {
+    fs::read_to_string(path).with_context(|| format!("could not read `{}`", path.display()))
+}
+
 /// Removes a file or a whole folder, if it exists.
 pub(crate) fn remove(path: &Path) -> Result<()> {
     match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {

@@ -1,6 +1,7 @@
 //! Kubeconfig files. Credentials are inline, so a file's text works anywhere that its server can be reached.
 
 use std::{
+    net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -13,29 +14,31 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::{files, pki::Authority};
+use crate::{
+    files,
+    pki::{ADMINISTRATORS, Authority},
+};
 
 /// A cluster to make a context for.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
     pub name: &'a str,
-    /// The API server's port on loopback.
-    pub port: u16,
+    pub server: SocketAddr,
     pub authority: &'a Authority,
 }
 
-/// The address of an API server that listens on loopback.
-pub(crate) fn url(port: u16) -> String {
-    format!("https://127.0.0.1:{port}")
+/// The URL of an API server.
+pub(crate) fn url(server: SocketAddr) -> String {
+    format!("https://{server}")
 }
 
 /// A kubeconfig in which `user` reaches each of `contexts`. The first is current.
 pub(crate) fn render(contexts: &[Context], user: &str, groups: &[&str]) -> Result<String> {
     let (mut clusters, mut users, mut pairs) = (Vec::new(), Vec::new(), Vec::new());
-    for Context { name, port, authority } in contexts {
+    for Context { name, server, authority } in contexts {
         let credential = authority.client(user, groups)?;
         clusters.push(json!({"name": name, "cluster": {
-            "server": url(*port),
+            "server": url(*server),
             "certificate-authority-data": STANDARD.encode(&authority.root.certificate),
         }}));
         users.push(json!({"name": name, "user": {
@@ -52,6 +55,11 @@ pub(crate) fn render(contexts: &[Context], user: &str, groups: &[&str]) -> Resul
         "clusters": clusters,
         "users": users,
     }))?)
+}
+
+/// A kubeconfig that may do anything in each of `contexts`.
+pub(crate) fn for_administrator(contexts: &[Context]) -> Result<String> {
+    render(contexts, "admin", &[ADMINISTRATORS])
 }
 
 /// Writes a user's kubeconfig under `folder`, with a name that no other call shares.

@@ -60,6 +60,14 @@ impl Authority {
         Ok(Self { root, issuer: Issuer::new(params, key) })
     }
 
+    /// Reads the authority that was saved in `folder` as `name`.
+    pub fn load(folder: &Path, name: &str) -> Result<Self> {
+        let saved = CredentialFiles::new(folder, name);
+        let root = Credential { certificate: files::read(&saved.certificate)?, key: files::read(&saved.key)? };
+        let issuer = Issuer::from_ca_cert_pem(&root.certificate, KeyPair::from_pem(&root.key)?)?;
+        Ok(Self { root, issuer })
+    }
+
     /// A serving certificate for host names and addresses.
     pub fn server(&self, name: &str, hosts: Vec<String>) -> Result<Credential> {
         self.sign(named(name, hosts)?, ExtendedKeyUsagePurpose::ServerAuth)

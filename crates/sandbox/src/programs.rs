@@ -44,7 +44,7 @@ pub enum Program {
 }
 
 impl Program {
-    const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Etcd,
         Self::ApiServer,
         Self::ControllerManager,

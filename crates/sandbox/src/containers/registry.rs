@@ -1,0 +1,59 @@
+//! The registry that nodes use in place of every other. It serves the stand-in image under a few well-known names,
+//! with any tag, so that manifests which always pull `busybox` or `ubuntu` run with no way out of the sandbox.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::{
+    Router,
+    extract::{Path, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use tokio::net::TcpListener;
+
+use super::image::{self, Blob, Image, MANIFEST_TYPE};
+
+/// The image that holds each pod's namespaces.
+pub(super) const PAUSE_IMAGE: &str = "sandbox.invalid/pause:latest";
+
+struct Images {
+    shell: Image,
+    pause: Image,
+}
+
+/// Serves for as long as the runtime lasts.
+pub(super) fn spawn(listener: TcpListener) -> Result<()> {
+    let layer = image::busybox_layer()?;
+    let images = Images { shell: Image::new(&layer, &["sh"]), pause: Image::new(&layer, &["sleep", "inf"]) };
+    let router = Router::new().route("/v2/{*path}", get(pull)).with_state(Arc::new(images));
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok(())
+}
+
+async fn pull(State(images): State<Arc<Images>>, Path(path): Path<String>) -> Response {
+    let Some((media_type, blob)) = images.find(&path) else { return StatusCode::NOT_FOUND.into_response() };
+    ([("content-type", media_type), ("docker-content-digest", &blob.digest)], blob.content.clone()).into_response()
+}
+
+impl Images {
+    /// Resolves `REPOSITORY/manifests/TAG` or `REPOSITORY/blobs/DIGEST`.
+    fn find(&self, path: &str) -> Option<(&'static str, &Blob)> {
+        let mut parts = path.rsplit('/');
+        let (reference, kind, name) = (parts.next()?, parts.next()?, parts.next()?);
+        let image = match name {
+            "alpine" | "busybox" | "ubuntu" => &self.shell,
+            "pause" => &self.pause,
+            _ => return None,
+        };
+        match kind {
+            // A digest names exact content, for which nothing can stand in.
+            "manifests" if !reference.contains(':') || reference == image.manifest.digest => {
+                Some((MANIFEST_TYPE, &image.manifest))
+            }
+            "blobs" => Some(("application/octet-stream", image.blobs.iter().find(|blob| blob.digest == reference)?)),
+            _ => None,
+        }
+    }
+}
