@@ -63,6 +63,11 @@ impl ApiError {
         self.code() == Some(404)
     }
 
+    /// The object or patch is malformed, or fails validation.
+    pub fn is_invalid(&self) -> bool {
+        matches!(self.code(), Some(400 | 422))
+    }
+
     /// The credentials are unknown or have expired.
     pub fn is_unauthorized(&self) -> bool {
         self.code() == Some(401)

@@ -8,7 +8,7 @@ use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     fmt::Debug,
     hash::Hash,
-    panic::AssertUnwindSafe,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::Duration,
 };
@@ -103,9 +103,10 @@ impl<K: Clone + Debug + Eq + Hash + Send + 'static> WorkQueue<K> {
             let next_timer = self.0.state.lock().fire_timers();
             while running.len() < workers {
                 let Some((key, urgency)) = self.0.state.lock().take(workers.div_ceil(ROUTINE_SHARE)) else { break };
-                let (queue, work) = (self.clone(), AssertUnwindSafe(handler(key.clone())).catch_unwind());
+                let (queue, work) = (self.clone(), catch_unwind(AssertUnwindSafe(|| handler(key.clone()))));
                 running.spawn(async move {
-                    let outcome = work.await.unwrap_or_else(|_| Err(anyhow!("the handler panicked")));
+                    let outcome = async { AssertUnwindSafe(work?).catch_unwind().await }.await;
+                    let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("the handler panicked")));
                     queue.0.state.lock().finish(key, urgency, outcome);
                 });
             }

@@ -35,12 +35,19 @@ pub(super) async fn infer(explicit: Option<&Path>, context: Option<&str>) -> any
     }
     let mut merged = Kubeconfig::default();
     for file in files {
+        ensure!(!is_truncated_utf16(&file), "the kubeconfig `{}` ends in the middle of a character", file.display());
         merged = Kubeconfig::read_from(&file)
             .and_then(|next| merged.merge(next))
             .map_err(without_content)
             .with_context(|| format!("cannot read the kubeconfig `{}`", file.display()))?;
     }
     select(merged, context).await
+}
+
+/// kube panics on such a file. A pipe can be read only once, and is left to it.
+fn is_truncated_utf16(file: &Path) -> bool {
+    file.metadata().is_ok_and(|about| about.is_file() && about.len() % 2 == 1)
+        && std::fs::read(file).is_ok_and(|bytes| matches!(bytes[..], [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]))
 }
 
 /// Like kubectl, this passes over entries of `KUBECONFIG` that do not exist.
@@ -180,6 +187,9 @@ mod tests {
         assert_eq!(infer(Some(file.path()), Some("only")).await.unwrap().default_namespace, "team");
         let unknown = infer(Some(file.path()), Some("other")).await.unwrap_err();
         assert_eq!(unknown.to_string(), "the kubeconfig has no context `other`; it has only");
+
+        std::fs::write(&file, b"\xFF\xFEa").unwrap();
+        assert!(infer(Some(file.path()), None).await.unwrap_err().to_string().contains("middle of a character"));
     }
 
     #[tokio::test]

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context as _, anyhow, ensure};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, header::USER_AGENT};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
@@ -98,11 +98,11 @@ impl Transport {
         }
     }
 
-    /// Runs the credential plugin again, and says whether there are credentials newer than `sent`.
+    /// Runs the credential plugin or reads the token file again, and says whether there are credentials newer than `sent`.
     ///
     /// kube renews only tokens that state their expiry. Certificates and other tokens are found stale by a 401.
     pub(super) async fn renew_credentials(&self, sent: Instant) -> bool {
-        if self.config.auth_info.exec.is_none() {
+        if self.config.auth_info.exec.is_none() && self.config.auth_info.token_file.is_none() {
             return false;
         }
         let mut renewed = self.renewed.lock().await;
@@ -111,6 +111,8 @@ impl Transport {
         {
             return at > sent;
         }
+        // Noted beforehand too, in case the plugin hangs and this call is abandoned.
+        *renewed = Some(Instant::now());
         let stack = build(self.config.clone()).await;
         *renewed = Some(Instant::now());
         match stack {
@@ -178,6 +180,7 @@ impl Body for FencedBody {
 /// Runs on the blocking pool, because kube runs credential plugins synchronously.
 async fn build(config: Arc<kube::Config>) -> anyhow::Result<Stack> {
     tokio::task::spawn_blocking(move || {
+        let config = with_tidy_token(Arc::unwrap_or_clone(config));
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -186,6 +189,7 @@ async fn build(config: Arc<kube::Config>) -> anyhow::Result<Stack> {
         tcp.set_keepalive_interval(Some(KEEPALIVE));
         tcp.set_keepalive_retries(Some(3));
         let stack = match proxy(&config) {
+            None if config.proxy_url.is_some() => bail!("the kubeconfig's `proxy-url` must start with `http://`"),
             None => config.rustls_https_connector_with_connector(tcp).and_then(|tls| layer(&config, tls)),
             Some(proxy) => {
                 ensure!(proxy.uri().scheme_str() == Some("http"), "only `http://` proxies are supported");
@@ -200,6 +204,18 @@ async fn build(config: Arc<kube::Config>) -> anyhow::Result<Stack> {
     })
     .await?
     .context("cannot use the cluster's credentials")
+}
+
+/// kube sends a token file's content as it is, and a file saved by hand ends in a newline, which no header may hold.
+fn with_tidy_token(mut config: kube::Config) -> kube::Config {
+    let user = &mut config.auth_info;
+    if let Some(saved) = user.token_file.as_ref().and_then(|file| std::fs::read_to_string(file).ok()) {
+        let token = saved.trim_start_matches('\u{feff}').trim();
+        if token != saved {
+            user.token.get_or_insert_with(|| token.into());
+        }
+    }
+    config
 }
 
 fn layer(config: &kube::Config, connector: impl Connect + Clone + Send + Sync + 'static) -> kube::Result<Stack> {

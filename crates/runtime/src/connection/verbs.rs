@@ -8,7 +8,7 @@ use http::{
     header::{ACCEPT, CONTENT_TYPE},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{json, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{ByteStream, Connection};
 use crate::{ApiError, ObjectKey, Raw, Resource, Scope, object::parse};
@@ -156,8 +156,18 @@ impl Connection {
         uid: Option<&str>,
         propagation: Propagation,
     ) -> Result<(), ApiError> {
-        let options = encode(json!({"propagationPolicy": propagation, "preconditions": {"uid": uid}}))?;
-        match self.call(write(Method::DELETE, &resource.object_path(key)?, JSON, options)?).await {
+        self.delete_with(resource, key, json!({"propagationPolicy": propagation, "preconditions": {"uid": uid}})).await
+    }
+
+    /// Like [`delete`](Self::delete), with no grace period: a pod's object goes at once, whether or not its
+    /// containers have stopped. Finalizers still hold it.
+    pub async fn delete_now(&self, resource: &Resource, key: &ObjectKey, uid: Option<&str>) -> Result<(), ApiError> {
+        let options = json!({"gracePeriodSeconds": 0, "propagationPolicy": Propagation::Background, "preconditions": {"uid": uid}});
+        self.delete_with(resource, key, options).await
+    }
+
+    async fn delete_with(&self, resource: &Resource, key: &ObjectKey, options: Value) -> Result<(), ApiError> {
+        match self.call(write(Method::DELETE, &resource.object_path(key)?, JSON, encode(options)?)?).await {
             Err(error) if error.is_not_found() => Ok(()),
             // Another object has taken the name.
             Err(error) if error.is_conflict() && error.message().contains("UID in") => Ok(()),

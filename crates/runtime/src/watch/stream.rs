@@ -242,3 +242,48 @@ impl Stream {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use roadstead_sandbox::{Components, ControlPlane};
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{ClientOptions, ObjectKey, Resource, Store};
+
+    #[tokio::test]
+    async fn a_response_resumes_where_the_last_ended_unless_that_has_expired() {
+        let plane = ControlPlane::start(Components::ApiServer).await.unwrap();
+        let connection = Connection::infer(Some(plane.kubeconfig()), None, ClientOptions::default()).await.unwrap();
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        let definition = json!({"metadata": {"name": "widgets.test.example"}, "spec": {
+            "group": "test.example", "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        }});
+        connection.create(&Resource::CUSTOM_RESOURCE_DEFINITIONS, "", definition).await.unwrap();
+        let widgets = Resource::cluster_scoped("test.example", "v1", "widgets", "Widget");
+        let stream = Stream::new(connection.clone(), Scope::all(widgets.clone()));
+        let store = Store::<Value>::new(|_| {});
+        stream.join(store.clone(), Arc::default());
+        let mut version = loop {
+            if let Some(version) = stream.list().await.unwrap() {
+                break version;
+            }
+        };
+
+        for name in ["a", "b"] {
+            let object = json!({"apiVersion": "test.example/v1", "kind": "Widget", "metadata": {"name": name}});
+            let created = connection.create(&widgets, "", object).await.unwrap();
+            while store.get(&ObjectKey::cluster(name)).is_none() {
+                stream.read_response(&mut version, 1).await.unwrap();
+            }
+            assert!(ordinal(&version) >= ordinal(created.resource_version()));
+        }
+
+        // The API server's history of a kind starts when it begins to serve it.
+        let expired = stream.read_response(&mut "1".to_owned(), 30).await.unwrap_err();
+        assert_eq!(expired.code(), Some(410));
+        stream.broke(&expired);
+        assert!(!stream.condition.borrow().fresh && stream.failure().is_none());
+    }
+}

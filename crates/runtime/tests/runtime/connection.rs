@@ -30,6 +30,19 @@ async fn writes_keep_their_preconditions() {
 }
 
 #[tokio::test]
+async fn a_pod_can_be_deleted_without_its_grace_period() {
+    let scene = Scene::new("grace").await;
+    let (admin, pods) = (&scene.admin, &Resource::PODS);
+    let pod =
+        json!({"metadata": {"name": "a"}, "spec": {"nodeName": "n", "containers": [{"name": "a", "image": "a"}]}});
+    let pod = admin.create(pods, scene.namespace, pod).await.unwrap();
+    admin.delete(pods, pod.key(), Some(pod.uid()), Propagation::Background).await.unwrap();
+    assert!(admin.get_opt(pods, pod.key()).await.unwrap().is_some());
+    admin.delete_now(pods, pod.key(), Some(pod.uid())).await.unwrap();
+    assert!(admin.get_opt(pods, pod.key()).await.unwrap().is_none());
+}
+
+#[tokio::test]
 async fn a_closed_fence_stops_writes_by_any_route_but_not_reads() {
     let scene = Scene::new("closed-fence").await;
     scene.put("a", "1").await;
@@ -85,7 +98,7 @@ async fn a_429_is_retried_only_if_the_deadline_allows() {
 }
 
 #[tokio::test]
-async fn a_credential_plugin_is_run_again_when_its_token_goes_stale() {
+async fn tokens_come_from_a_file_or_from_a_plugin_that_is_run_again_when_they_go_stale() {
     let scene = Scene::new("plugin").await;
     let accounts = &Resource::SERVICE_ACCOUNTS;
     scene.admin.create(accounts, scene.namespace, json!({"metadata": {"name": "robot"}})).await.unwrap();
@@ -116,6 +129,12 @@ async fn a_credential_plugin_is_run_again_when_its_token_goes_stale() {
     let refusal = connection.get(MAPS, &scene.key("a")).await.unwrap_err();
     assert!(refusal.message().contains("system:serviceaccount:plugin:robot"), "{refusal}");
     assert_eq!(scene.requests(r#"code="401""#).await, 1);
+
+    std::fs::write(&output, format!("\u{feff}{}\r\n", issued["status"]["token"].as_str().unwrap())).unwrap();
+    let mut kubeconfig = scene.kubeconfig();
+    kubeconfig["users"][0]["user"] = json!({"tokenFile": output.path()});
+    let refusal = scene.connect(&kubeconfig).await.unwrap().get(MAPS, &scene.key("a")).await.unwrap_err();
+    assert!(refusal.message().contains("system:serviceaccount:plugin:robot"), "{refusal}");
 }
 
 #[tokio::test]
@@ -125,7 +144,7 @@ async fn a_rejected_secret_is_not_quoted() {
     scene.admin.create(&Resource::SECRETS, scene.namespace, secret).await.unwrap();
     let error = scene.admin.merge_patch(&Resource::SECRETS, &scene.key("a"), json!({"type": 7})).await.unwrap_err();
     let shown = format!("{error} {error:?}");
-    assert!(error.is_refusal() && !shown.contains(&BASE64_STANDARD.encode("hunter2")), "{shown}");
+    assert!(error.is_invalid() && !shown.contains(&BASE64_STANDARD.encode("hunter2")), "{shown}");
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -65,6 +65,23 @@ async fn after_a_gap_subscribers_hear_exactly_what_changed() {
     soon("the watch catches up", watch.fresh()).await;
     assert_eq!(log.take(), ["changed=2", "-replaced", "replaced=2", "-deleted"]);
     assert_eq!(watch.failure(), None);
+}
+
+#[tokio::test]
+async fn a_response_that_outlives_its_timeout_is_taken_for_dead() {
+    let scene = Scene::new("silent").await;
+    let watches = Watches::new(scene.connect(&scene.kubeconfig()).await.unwrap());
+    let (log, watch) = Log::subscribe(&watches, scene.config_maps()).await;
+    scene.put("a", "1").await;
+    log.take_through("a=1").await;
+
+    // A minute passes for the client alone, so the server's end of the response seems never to come.
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(60)).await;
+    tokio::time::resume();
+    eventually("it lists again", async || scene.requests(r#"verb="GET""#).await == 2).await;
+    soon("the watch catches up", watch.fresh()).await;
+    assert_eq!(log.take(), [""; 0]);
 }
 
 #[tokio::test]
