@@ -1,0 +1,89 @@
+//! Adding a member, and what its account may do.
+
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use roadstead_fleet::enroll::{self, AGGREGATION_LABEL, DEFAULT_ACCOUNT_NAMESPACE, Enrolment};
+use roadstead_runtime::{ObjectKey, Resource};
+use serde_json::{Value, json};
+
+use crate::world::{World, eventually};
+
+pub async fn mistakes_are_refused_before_anything_is_made(world: &World) {
+    let east = || world.enrolment("east");
+    let settings = json!({"preference": "first"}).as_object().unwrap().clone();
+    let cases = [
+        (&world.member, world.enrolment("hub"), "names the hub itself"),
+        (&world.member, world.enrolment("East Coast"), "cannot name a cluster"),
+        (&world.member, Enrolment { server: Some("10.0.0.1".to_owned()), ..east() }, "not a server's address"),
+        (&world.member, Enrolment { settings, ..east() }, "spec.preference"),
+        (&world.hub, east(), "leads to the hub"),
+    ];
+    for (member, enrolment, expected) in cases {
+        let error = format!("{:#}", enroll::add(&world.hub, member, &enrolment).await.unwrap_err());
+        assert!(error.contains(expected), "{error}");
+    }
+    let namespace = ObjectKey::cluster(DEFAULT_ACCOUNT_NAMESPACE);
+    assert!(world.member.get_opt(&Resource::NAMESPACES, &namespace).await.unwrap().is_none());
+    assert!(!world.fleet.has_members());
+}
+
+pub async fn the_account_can_do_what_it_needs_and_no_more(world: &World) {
+    let enrolled = enroll::add(&world.hub, &world.member, &world.enrolment("east")).await.unwrap();
+    assert!(enrolled.is_new);
+    assert_eq!(world.condition("east", "Connected").await.status, "True");
+    assert_eq!(world.object("east").await.unwrap().status.unwrap().version, Some(enrolled.version));
+    assert!(world.fleet.has_members() && world.east().settings().takes_work());
+    assert!(!world.stored_kubeconfig().await.contains("client-"), "the administrator's credentials were stored");
+
+    let east = world.east();
+    let cases = [
+        ("watch", "", "nodes", "", true),
+        ("list", "", "resourcequotas", "", true),
+        ("get", "", "pods", "log", true),
+        ("delete", "", "pods", "", true),
+        ("create", "batch", "jobs", "", true),
+        ("patch", "batch", "jobs", "status", true),
+        ("create", "ray.io", "rayclusters", "", true),
+        ("get", "", "secrets", "", true),
+        ("list", "", "secrets", "", false),
+        ("watch", "", "secrets", "", false),
+        ("patch", "", "nodes", "", false),
+        ("create", "", "namespaces", "", false),
+        ("create", "", "pods", "exec", false),
+        ("create", "", "serviceaccounts", "token", false),
+        ("create", "apps", "daemonsets", "", false),
+        ("create", "rbac.authorization.k8s.io", "rolebindings", "", false),
+    ];
+    for (verb, group, resource, subresource, expected) in cases {
+        let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        let review: Value = east.connection().unwrap().post_json(path, review).await.unwrap();
+        assert_eq!(review["status"]["allowed"], expected, "{attributes}");
+    }
+    // Ray's kinds are allowed but not served, and DaemonSets the other way round.
+    let expected = "ConfigMap Deployment.apps Job.batch Pod ReplicaSet.apps Secret Service StatefulSet.apps";
+    assert_eq!(Vec::from_iter(east.kinds().iter().cloned()).join(" "), expected);
+}
+
+pub async fn running_it_again_updates(world: &World) {
+    let before = world.stored_kubeconfig().await;
+    let again = Enrolment {
+        labels: [("gpu".to_owned(), "a100".to_owned())].into(),
+        settings: json!({"preference": 5}).as_object().unwrap().clone(),
+        ..world.enrolment("east")
+    };
+    assert!(!enroll::add(&world.hub, &world.member, &again).await.unwrap().is_new);
+    eventually("the settings arrive", async || world.east().settings().preference == 5).await;
+    assert_eq!(world.east().settings().labels["gpu"], "a100");
+    assert!(world.stored_kubeconfig().await == before);
+
+    let error = enroll::add(&world.hub, &world.member, &world.enrolment("west")).await.unwrap_err();
+    assert!(error.to_string().contains("added as `east`"), "{error}");
+}
+
+pub async fn an_administrator_can_add_kinds(world: &World) {
+    let rule = json!({"apiGroups": ["batch"], "resources": ["cronjobs"], "verbs": ["create"]});
+    let role = json!({"metadata": {"name": "cronjobs", "labels": {AGGREGATION_LABEL: "true"}}, "rules": [rule]});
+    world.member.create(&Resource::of::<ClusterRole>(), "", role).await.unwrap();
+    eventually("CronJobs can be created", async || world.east().can_create("batch", "CronJob")).await;
+}
