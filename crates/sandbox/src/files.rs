@@ -21,7 +21,7 @@ pub(crate) fn user_folder(variable: &str, fallback: &str) -> Result<PathBuf> {
 /// Creates a folder, and its missing parents, with mode 0700.
 pub(crate) fn create_folder(path: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.with_context(|| format!("could not create `{}`", path.display()))
+    created.with_context(|| format!("cannot create `{}`", path.display()))
 }
 
 /// Writes a file with mode 0600, creating its folder if need be, and returns its path.
@@ -31,20 +31,20 @@ pub(crate) fn write(path: PathBuf, content: impl AsRef<[u8]>) -> Result<PathBuf>
     }
     let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
     file.and_then(|mut file| file.write_all(content.as_ref()))
-        .with_context(|| format!("could not write `{}`", path.display()))?;
+        .with_context(|| format!("cannot write `{}`", path.display()))?;
     Ok(path)
 }
 
 /// Reads a text file.
 pub(crate) fn read(path: &Path) -> Result<String> {
-    fs::read_to_string(path).with_context(|| format!("could not read `{}`", path.display()))
+    fs::read_to_string(path).with_context(|| format!("cannot read `{}`", path.display()))
 }
 
 /// Removes a file or a whole folder, if it exists.
 pub(crate) fn remove(path: &Path) -> Result<()> {
     match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        removed => removed.with_context(|| format!("could not remove `{}`", path.display())),
+        removed => removed.with_context(|| format!("cannot remove `{}`", path.display())),
     }
 }
 

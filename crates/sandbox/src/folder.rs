@@ -72,7 +72,7 @@ impl Folder {
             "`{shown}` holds files that are not a sandbox's; name an empty folder with `--dir`"
         );
         fs::set_permissions(&self.0, Permissions::from_mode(0o700))
-            .with_context(|| format!("could not make `{shown}` private; name a folder of your own with `--dir`"))?;
+            .with_context(|| format!("cannot make `{shown}` private; name a folder of your own with `--dir`"))?;
         // A sandbox that was killed a moment ago may still be on its way out.
         let log = self.lock(Duration::from_secs(10)).await?.with_context(taken)?;
         self.clear()?;
@@ -84,14 +84,14 @@ impl Folder {
     pub async fn lock(&self, patience: Duration) -> Result<Option<File>> {
         let path = self.log();
         let log = OpenOptions::new().create(true).append(true).open(&path);
-        let log = log.with_context(|| format!("could not open `{}`", path.display()))?;
+        let log = log.with_context(|| format!("cannot open `{}`", path.display()))?;
         let deadline = Instant::now() + patience;
         loop {
             match log.try_lock() {
                 Ok(()) => return Ok(Some(log)),
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(Duration::from_millis(20)).await,
                 Err(TryLockError::WouldBlock) => return Ok(None),
-                Err(TryLockError::Error(error)) => return Err(error).context("could not lock the sandbox's folder"),
+                Err(TryLockError::Error(error)) => return Err(error).context("cannot lock the sandbox's folder"),
             }
         }
     }
@@ -111,7 +111,7 @@ impl Folder {
 
     pub fn listen(&self) -> Result<UnixListener> {
         let folder = File::open(&self.0)?;
-        UnixListener::bind(short_socket_path(&folder)).context("could not open the control socket")
+        UnixListener::bind(short_socket_path(&folder)).context("cannot open the control socket")
     }
 
     pub async fn connect(&self) -> Result<UnixStream> {

@@ -41,7 +41,7 @@ impl Supervisor {
         // In a user namespace the supervisor is root, and would otherwise look for the cache in root's home.
         command.envs(env::home_dir().map(|home| ("HOME", home)));
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn();
-        let mut child = child.with_context(|| format!("could not start `{}`", program.display()))?;
+        let mut child = child.with_context(|| format!("cannot start `{}`", program.display()))?;
         // The command has a copy of the lock, which must end with the supervisor.
         drop(command);
 

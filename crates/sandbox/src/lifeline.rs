@@ -21,7 +21,7 @@ const F_SETSIG: libc::c_int = 10;
 
 /// Creates the pipe. Closing the returned file kills every process tied to it.
 pub(crate) fn hold(path: &Path) -> Result<File> {
-    mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR).with_context(|| format!("could not create `{}`", path.display()))?;
+    mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR).with_context(|| format!("cannot create `{}`", path.display()))?;
     Ok(OpenOptions::new().read(true).write(true).open(path)?)
 }
 

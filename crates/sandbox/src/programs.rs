@@ -147,7 +147,7 @@ pub(crate) async fn fetch_all(programs: &[Program]) -> Result<()> {
     let progress = MultiProgress::new();
     try_join_all(missing.into_iter().map(|package| async {
         let installed = package.install(&cache, &progress).await;
-        installed.with_context(|| format!("could not fetch `{}` into `{}`", package.file, cache.display()))
+        installed.with_context(|| format!("cannot fetch `{}` into `{}`", package.file, cache.display()))
     }))
     .await?;
     Ok(())

@@ -9,7 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result, bail};
-use kube::{Client, Config};
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, Config, api::ListParams};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -148,6 +149,14 @@ impl Sandbox {
     /// The present state of each cluster.
     pub async fn status(&self) -> Result<Status> {
         Ok(ask::<Description>(&self.folder, &Request::Describe).await?.status)
+    }
+
+    /// How many of a cluster's nodes are ready, and how many it has. This works during a cut.
+    pub async fn ready_nodes(&self, cluster: &str) -> Result<(usize, usize)> {
+        let nodes = Api::<Node>::all(self.direct_client(cluster)?).list(&ListParams::default()).await?.items;
+        let conditions = nodes.iter().filter_map(|node| node.status.as_ref()?.conditions.as_ref()).flatten();
+        let ready = conditions.filter(|condition| condition.type_ == "Ready" && condition.status == "True");
+        Ok((ready.count(), nodes.len()))
     }
 
     /// An administrator's kubeconfig, with a context for each cluster. The hub's is current.

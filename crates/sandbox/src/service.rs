@@ -41,7 +41,7 @@ impl Services {
         // Its own group keeps a terminal's Ctrl-C for the owner, which then stops everything in order.
         command.process_group(0);
         die_with_parent(&mut command);
-        let child = spawn_from_lasting_thread(command).with_context(|| format!("could not start `{name}`"))?;
+        let child = spawn_from_lasting_thread(command).with_context(|| format!("cannot start `{name}`"))?;
         self.running.push((name, child));
         Ok(())
     }

@@ -145,7 +145,7 @@ impl Fleet {
                 Some(network) => Cluster::with_containers(&name, network.add_subnet(index)?, options, folder).await,
                 None => Cluster::simulated(&name, options, folder).await,
             };
-            started.with_context(|| format!("could not start cluster `{name}`"))
+            started.with_context(|| format!("cannot start cluster `{name}`"))
         }))
         .await?;
 

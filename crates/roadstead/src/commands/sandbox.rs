@@ -2,27 +2,23 @@
 //!
 //! Standard output carries only what a script would read: the kubeconfig's path, the status or the exports.
 
-use std::{
-    env,
-    ffi::OsString,
-    io::{self, Write},
-    os::unix::process::CommandExt,
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt as _;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use k8s_openapi::api::core::v1::Node;
-use kube::{Api, api::ListParams};
+use anyhow::{Context as _, Result, bail};
 use roadstead_sandbox::{
     ClusterStatus, Durability, Lifetime, Link, Memory, NodeShape, Nodes, Options, Sandbox, Status, TimeScale,
 };
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    time::timeout,
-};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
-/// Run a local fleet of real Kubernetes clusters
+use crate::error::UserError;
+use crate::output::{self, Table};
+
+/// The arguments of `roadstead sandbox`.
 #[derive(clap::Args)]
 pub struct Args {
     /// The sandbox's folder [default: ~/.local/state/roadstead/sandbox]
@@ -114,42 +110,46 @@ enum NodeKind {
 }
 
 /// Carries out the command.
-pub async fn run(args: Args) -> Result<()> {
-    let dir = || args.dir.clone().map_or_else(roadstead_sandbox::default_dir, Ok);
-    let open = async || Sandbox::open(&dir()?).await;
-    match args.action {
-        Action::Up(flags) => up(flags.options(dir()?)?).await?,
+pub async fn run(Args { dir, action }: Args) -> Result<()> {
+    let dir = dir.map_or_else(roadstead_sandbox::default_dir, Ok).map_err(mendable)?;
+    let open = async || Sandbox::open(&dir).await.map_err(mendable);
+    match action {
+        Action::Up(flags) => up(flags.options(dir)?).await?,
         Action::Down => {
-            let dir = dir()?;
             if Sandbox::down_in(&dir).await? {
-                eprintln!("The sandbox is down.");
+                output::note("The sandbox is down.");
             } else {
-                eprintln!("No sandbox was running in `{}`.", dir.display());
+                output::note(format_args!("No sandbox was running in `{}`.", dir.display()));
             }
         }
         Action::Status => status(&open().await?).await?,
-        Action::Env => exports(&open().await?)?,
+        Action::Env => output::print(exports(&open().await?)?)?,
         Action::Cut { member } => {
-            open().await?.cut(&member).await?;
-            eprintln!("`{member}` is cut off, and keeps running. Undo this with `roadstead sandbox heal {member}`.");
+            open().await?.cut(&member).await.map_err(mendable)?;
+            output::note(format_args!("`{member}` is cut off, but keeps running. `heal` reconnects it."));
         }
         Action::Heal { member } => {
-            open().await?.heal(&member).await?;
-            eprintln!("`{member}` is connected.");
+            open().await?.heal(&member).await.map_err(mendable)?;
+            output::note(format_args!("`{member}` is connected."));
         }
         Action::Exec { program, arguments } => {
             let error = open().await?.command(&program)?.args(arguments).exec();
-            return Err(error).with_context(|| format!("could not run `{}`", program.display()));
+            return Err(error).context(UserError::new(format!("cannot run `{}`", program.display())));
         }
         Action::Supervise => roadstead_sandbox::supervise().await?,
     }
     Ok(())
 }
 
+/// The sandbox's own errors already say how to mend them.
+fn mendable(error: anyhow::Error) -> UserError {
+    UserError::new(format!("{error:#}"))
+}
+
 impl Up {
     fn options(self, dir: PathBuf) -> Result<Options> {
         Ok(Options {
-            supervisor: env::current_exe().context("could not find this program's own path")?,
+            supervisor: env::current_exe().context("cannot find this program's own path")?,
             dir,
             members: self.members,
             nodes: self.nodes.map(|kind| match kind {
@@ -179,28 +179,29 @@ async fn up(options: Options) -> Result<()> {
         }
     };
     let sandbox = tokio::select! {
-        started = Sandbox::up(options) => started?,
-        () = stop_requested() => bail!("stopped before the sandbox was ready"),
+        started = Sandbox::up(options) => started.context(UserError::new("cannot start the sandbox"))?,
+        () = stop_requested() => bail!(UserError::new("stopped before the sandbox was ready")),
     };
 
     let status = sandbox.status().await?;
     let names = Vec::from_iter(status.clusters.iter().map(|cluster| cluster.name.as_str()));
-    eprintln!("Ready in {} s: {}. {}", began.elapsed().as_secs(), names.join(", "), describe_nodes(&status));
+    let (seconds, nodes) = (began.elapsed().as_secs(), describe_nodes(&status));
+    output::note(format_args!("Ready in {seconds} s: {}. Each has {nodes}", names.join(", ")));
     let is_default = roadstead_sandbox::default_dir().is_ok_and(|default| default == dir);
     let flag = if is_default { String::new() } else { format!(" --dir {}", quote(sandbox.dir())) };
-    eprintln!("Use it with:  eval \"$(roadstead sandbox env{flag})\"");
+    output::note(format_args!("Use it with:  eval \"$(roadstead sandbox env{flag})\""));
     match lifetime {
-        Lifetime::Detached => eprintln!("Stop it with: roadstead sandbox down{flag}"),
-        Lifetime::WithOwner => eprintln!("Stop it with: Ctrl-C"),
+        Lifetime::Detached => output::note(format_args!("Stop it with: roadstead sandbox down{flag}")),
+        Lifetime::WithOwner => output::note("Stop it with: Ctrl-C"),
     }
-    writeln!(io::stdout(), "{}", sandbox.kubeconfig().display())?;
+    output::confirm(format!("{}\n", sandbox.kubeconfig().display()))?;
 
     if lifetime == Lifetime::WithOwner {
         tokio::select! {
             () = stop_requested() => sandbox.down().await?,
             () = sandbox.ended() => {}
         }
-        eprintln!("The sandbox is down.");
+        output::note("The sandbox is down.");
     }
     Ok(())
 }
@@ -213,46 +214,40 @@ fn describe_nodes(status: &Status) -> String {
         Nodes::Containers => ("node", "Pods run in real containers."),
         Nodes::Simulated => ("simulated node", "Pods run nothing."),
     };
-    format!("Each has {} ({}, {memory}{gpus}). {pods}", counted(count, noun), counted(cpus, "CPU"))
+    format!("{} ({}, {memory}{gpus}). {pods}", counted(count, noun), counted(cpus, "CPU"))
 }
 
 async fn status(sandbox: &Sandbox) -> Result<()> {
     let status = sandbox.status().await?;
-    let mut table = format!("{:12}{:26}{:14}STATE\n", "CLUSTER", "SERVER", "READY NODES");
+    let mut table = Table::new(["CLUSTER", "SERVER", "READY NODES", "STATE"]);
     for ClusterStatus { name, server, link, fault, .. } in &status.clusters {
-        let ready = timeout(Duration::from_secs(10), ready_nodes(sandbox, name)).await.ok().and_then(Result::ok);
-        let state = match (fault, &ready, link) {
+        let nodes = timeout(Duration::from_secs(10), sandbox.ready_nodes(name)).await.ok().and_then(Result::ok);
+        let state = match (fault, nodes, link) {
             (Some(_), ..) => "broken",
             (None, None, _) => "not answering",
             (None, Some(_), Link::Cut) => "cut off",
             (None, Some(_), Link::Connected) => "running",
         };
-        let (url, ready) = (format!("https://{server}"), ready.unwrap_or_else(|| "?".to_owned()));
-        table += &format!("{name:12}{url:26}{ready:14}{state}\n");
+        let nodes = nodes.map_or_else(|| "?".to_owned(), |(ready, all)| format!("{ready}/{all}"));
+        table.row([name.as_str(), &format!("https://{server}"), &nodes, state]);
     }
-    write!(io::stdout(), "{table}")?;
-    eprintln!("\n{}", describe_nodes(&status).replacen("Each has", "Each cluster started with", 1));
-    if let Some(fault) = status.clusters.iter().find_map(|cluster| cluster.fault.as_ref()) {
-        bail!("the sandbox is broken, so take it down and up again: {fault}");
+    output::print(table.take())?;
+    output::note(format_args!("\nEach cluster started with {}", describe_nodes(&status)));
+    match status.clusters.into_iter().find_map(|cluster| cluster.fault) {
+        Some(fault) => bail!(UserError::new(fault).with_hint("take the sandbox down, and bring it up again")),
+        None => Ok(()),
     }
-    Ok(())
 }
 
-/// As `READY/ALL`.
-async fn ready_nodes(sandbox: &Sandbox, cluster: &str) -> Result<String> {
-    let nodes = Api::<Node>::all(sandbox.direct_client(cluster)?).list(&ListParams::default()).await?.items;
-    let conditions = nodes.iter().filter_map(|node| node.status.as_ref()?.conditions.as_ref()).flatten();
-    let ready = conditions.filter(|condition| condition.type_ == "Ready" && condition.status == "True").count();
-    Ok(format!("{ready}/{}", nodes.len()))
-}
-
-fn exports(sandbox: &Sandbox) -> Result<()> {
-    let programs = sandbox.kubectl_path().parent().context("kubectl is in no folder")?;
-    let mut output = io::stdout();
-    writeln!(output, "# A Roadstead sandbox with {}", sandbox.nodes())?;
-    writeln!(output, "export ROADSTEAD_SANDBOX_DIR={}", quote(sandbox.dir()))?;
-    writeln!(output, "export KUBECONFIG={}", quote(sandbox.kubeconfig()))?;
-    Ok(writeln!(output, "export PATH={}:\"$PATH\"", quote(programs))?)
+fn exports(sandbox: &Sandbox) -> Result<String> {
+    let programs = quote(sandbox.kubectl_path().parent().context("kubectl is in no folder")?);
+    let (nodes, dir, kubeconfig) = (sandbox.nodes(), quote(sandbox.dir()), quote(sandbox.kubeconfig()));
+    Ok(format!(
+        "# A Roadstead sandbox with {nodes}\n\
+         export ROADSTEAD_SANDBOX_DIR={dir}\n\
+         export KUBECONFIG={kubeconfig}\n\
+         export PATH={programs}:\"$PATH\"\n"
+    ))
 }
 
 /// A path as one word of a POSIX shell.

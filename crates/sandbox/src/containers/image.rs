@@ -62,7 +62,7 @@ impl Image {
 pub(super) fn busybox() -> Result<(PathBuf, Vec<u8>)> {
     let advice = "on Debian, run `sudo apt-get install busybox-static`";
     let path = preflight::find("busybox").with_context(|| format!("`busybox` is missing; {advice}"))?;
-    let program = fs::read(&path).with_context(|| format!("could not read `{}`", path.display()))?;
+    let program = fs::read(&path).with_context(|| format!("cannot read `{}`", path.display()))?;
     // A program that needs libraries names their loader in its first page.
     let needs_loader = program.windows(4).take(4096).any(|window| window == b"/ld-");
     ensure!(!needs_loader, "`{}` is not statically linked; {advice}", path.display());

@@ -59,7 +59,7 @@ pub(crate) fn join(program: &OsStr, supervisor: Pid, network: RawFd) -> Command 
 fn map_ids(pid: u32, kind: &str, own: u32) -> Result<()> {
     if geteuid().is_root() {
         let written = fs::write(format!("/proc/{pid}/{kind}_map"), format!("0 0 {IDS}"));
-        return written.with_context(|| format!("could not map {IDS} {kind}s into a user namespace"));
+        return written.with_context(|| format!("cannot map {IDS} {kind}s into a user namespace"));
     }
     let uid = geteuid().to_string();
     let name = User::from_uid(geteuid())?.map_or_else(|| uid.clone(), |user| user.name);

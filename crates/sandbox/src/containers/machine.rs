@@ -50,7 +50,7 @@ impl Machine {
         prepare: impl FnOnce() -> Result<()> + Send,
     ) -> Result<Self> {
         on_own_thread(|| {
-            unshare(flags).context("could not make namespaces for a machine")?;
+            unshare(flags).context("cannot make namespaces for a machine")?;
             prepare()?;
             let open = |kind: &str| File::open(format!("/proc/thread-self/ns/{kind}"));
             let namespaces = kinds.iter().map(|kind| open(kind)).collect::<io::Result<_>>()?;
@@ -106,7 +106,7 @@ fn enter(command: &mut Command, namespaces: Arc<[File]>) {
 pub(super) fn run(command: &mut Command) -> Result<()> {
     let words = [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy());
     let shown = Vec::from_iter(words).join(" ");
-    let output = command.output().with_context(|| format!("could not run `{shown}`"))?;
+    let output = command.output().with_context(|| format!("cannot run `{shown}`"))?;
     ensure!(output.status.success(), "`{shown}` failed: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(())
 }

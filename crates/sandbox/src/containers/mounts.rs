@@ -71,15 +71,22 @@ pub(super) fn pose_as(shape: &NodeShape) -> Result<()> {
     bind(summary, "/proc/meminfo")
 }
 
+/// Replaces the host's DNS settings, whose servers a node cannot reach, so that lookups fail at once.
+pub(super) fn use_resolver(settings: &Path) -> Result<()> {
+    // It may be a link into a covered folder. With no file, resolvers ask the node itself, which refuses as promptly.
+    let target = Path::new("/etc/resolv.conf");
+    if target.exists() { bind(settings, target) } else { Ok(()) }
+}
+
 fn cover(path: &str) -> Result<()> {
     mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::empty(), Some("mode=755"))
-        .with_context(|| format!("could not mount a tmpfs on `{path}`"))
+        .with_context(|| format!("cannot mount a tmpfs on `{path}`"))
 }
 
 fn bind(source: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
     let target = target.as_ref();
     mount(Some(source.as_ref()), target, NOTHING, MsFlags::MS_BIND | MsFlags::MS_REC, NOTHING)
-        .with_context(|| format!("could not mount over `{}`", target.display()))
+        .with_context(|| format!("cannot mount over `{}`", target.display()))
 }
 
 fn make_read_only(path: &Path) -> Result<()> {
@@ -87,5 +94,5 @@ fn make_read_only(path: &Path) -> Result<()> {
     let locked = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
     let kept = MsFlags::from_bits_truncate(statvfs(path)?.flags().bits()) & locked;
     mount(NOTHING, path, NOTHING, kept | MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY, NOTHING)
-        .with_context(|| format!("could not make `{}` read-only in the sandbox", path.display()))
+        .with_context(|| format!("cannot make `{}` read-only in the sandbox", path.display()))
 }

@@ -120,9 +120,11 @@ impl<'a> Node<'a> {
         let name = node_name(cluster.name, number.into());
         let folder = cluster.sandbox.cluster(cluster.name).join(&name);
         let (cache, sandbox, shape) = (programs::cache()?, cluster.sandbox.path(), cluster.shape);
+        let resolver = files::write(folder.join("resolv.conf"), format!("nameserver {}\n", cluster.control_address))?;
         let machine = cluster.subnet.add_node(number, || {
             sethostname(&name)?;
             mounts::cover_state(&[&cache, sandbox])?;
+            mounts::use_resolver(&resolver)?;
             mounts::pose_as(shape)
         })?;
         let mut node = Self { cluster, name, number, services: Services::new(&folder), folder, machine };
@@ -140,8 +142,6 @@ impl<'a> Node<'a> {
             {"type": "portmap", "capabilities": {"portMappings": true}},
         ]});
         files::write(self.folder.join("cni/pods.conflist"), network.to_string())?;
-        let registry = format!("server = \"http://{}\"\n", self.cluster.subnet.registry());
-        files::write(self.folder.join("registries/_default/hosts.toml"), registry)?;
 
         // A JSON string is a TOML string too.
         let quoted = |path: &Path| json!(path.to_string_lossy());
@@ -159,11 +159,12 @@ impl<'a> Node<'a> {
             containerd.snapshotter = "native"
             cni.bin_dir = {plugins}
             cni.conf_dir = {networks}
-            registry.config_path = {registries}
+            registry.config_path = ""
+            registry.mirrors."*".endpoint = ["http://{registry}"]
             "#,
             plugins = quoted(&Program::CniPlugins.path()?),
             networks = quoted(&self.folder.join("cni")),
-            registries = quoted(&self.folder.join("registries")),
+            registry = self.cluster.subnet.registry(),
         );
         let mut command = self.machine.command("containerd");
         command.arg("--config").arg(files::write(self.folder.join("containerd.toml"), config)?);
@@ -179,7 +180,6 @@ impl<'a> Node<'a> {
         let authority = self.cluster.plane.authority();
         let address = self.machine.address;
         let serving = authority.server(&self.name, vec![address.to_string()])?.save(&self.folder, "kubelet")?;
-        let resolver = format!("nameserver {}\n", self.cluster.control_address);
         let config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -191,7 +191,7 @@ impl<'a> Node<'a> {
             "tlsPrivateKeyFile": serving.key,
             "clusterDomain": "cluster.local",
             "clusterDNS": [self.cluster.control_address],
-            "resolvConf": files::write(self.folder.join("resolv.conf"), resolver)?,
+            "resolvConf": self.folder.join("resolv.conf"),
             "volumePluginDir": "/var/lib/kubelet/volume-plugins",
             "featureGates": {"KubeletInUserNamespace": true},
             "cgroupsPerQOS": false,

@@ -48,7 +48,7 @@ impl SimulatedNodes {
             let (nodes, name) = (&nodes, node_name(cluster, number));
             async move {
                 let created = nodes.create(&PostParams::default(), &node(&name, shape)?).await;
-                created.map(drop).with_context(|| format!("could not create node `{name}`"))
+                created.map(drop).with_context(|| format!("cannot create node `{name}`"))
             }
         };
         stream::iter(1..=shape.count).map(Ok).try_for_each_concurrent(WRITES_IN_FLIGHT, create).await?;
@@ -136,7 +136,7 @@ async fn watch_pods(stage: Arc<Stage>) {
                     entry.deletion.send_replace(Some(Duration::from_secs(seconds.try_into().unwrap_or(0))));
                 }
             }
-            Err(error) => eprintln!("simulated nodes: could not watch pods, and will try again: {error}"),
+            Err(error) => eprintln!("simulated nodes: cannot watch pods, and will try again: {error}"),
         }
     }
 }

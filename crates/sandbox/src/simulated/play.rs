@@ -10,7 +10,10 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, Preconditions},
 };
 use serde_json::{Value, json};
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use super::{
     BoundPod, Stage,
@@ -72,8 +75,7 @@ impl Play {
         };
         let (part, exit_code) = self.follow(&script).await;
         if exit_code.is_err() {
-            let grace = self.deletion.borrow().unwrap_or_default();
-            sleep(script.stop_after.min(grace)).await;
+            self.stop(script.stop_after).await;
         }
         let status = self.status(part, State::Exited(exit_code.unwrap_or(TERMINATED)));
         self.finish(status);
@@ -106,6 +108,18 @@ impl Play {
             self.wait(self.stage.time_scale.shorten(back_off)).await?;
             back_off = LONGEST_BACK_OFF.min(back_off * 2);
             self.restarts = self.restarts.saturating_add(1);
+        }
+    }
+
+    /// Takes `delay` to stop, or the grace period if that is shorter. A later deletion may shorten it again.
+    async fn stop(&mut self, delay: Duration) {
+        let began = Instant::now();
+        loop {
+            let grace = self.deletion.borrow_and_update().unwrap_or_default();
+            tokio::select! {
+                () = sleep(delay.min(grace).saturating_sub(began.elapsed())) => return,
+                Ok(()) = self.deletion.changed() => {}
+            }
         }
     }
 
@@ -147,7 +161,7 @@ impl Play {
                     eprintln!("simulated nodes: a write to pod `{}` was refused: {}", self.name(), status.message);
                     return None;
                 }
-                Err(error) => eprintln!("simulated nodes: could not write to pod `{}`: {error}", self.name()),
+                Err(error) => eprintln!("simulated nodes: cannot write to pod `{}`: {error}", self.name()),
             }
             drop(permit);
             sleep(Duration::from_secs(1)).await;
