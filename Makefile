@@ -1,0 +1,24 @@
+# `make demo` and `make test` each install what they lack. They need only Rust, and root or sudo for Debian's packages.
+
+CARGO ?= cargo
+
+.PHONY: demo test lint build deps
+
+# Runs jobs on a local fleet of real clusters, and stays up until Ctrl-C. `make demo ARGS=--exit` ends by itself.
+demo: build
+	$(CARGO) run --locked --quiet --bin roadstead -- demo $(ARGS)
+
+# The end-to-end tests run the binary that `build` leaves.
+test: lint build
+	$(CARGO) test --locked --workspace --no-fail-fast
+
+lint: deps
+	scripts/install-deps.sh linters
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
+
+build: deps
+	$(CARGO) build --locked --workspace
+
+deps:
+	scripts/install-deps.sh

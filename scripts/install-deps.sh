@@ -1,0 +1,83 @@
+#!/bin/sh
+# Installs what this machine lacks, and changes nothing if it lacks nothing.
+#
+#   install-deps.sh           a C toolchain, and what the sandbox needs to run containers
+#   install-deps.sh linters   rustfmt and clippy
+set -eu
+PATH=$PATH:/usr/sbin:/sbin
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+can_install() {
+    has apt-get && { [ "$(id -u)" -eq 0 ] || has sudo; }
+}
+
+install_linters() {
+    for linter in rustfmt:fmt clippy:clippy; do
+        cargo "${linter#*:}" --version >/dev/null 2>&1 && continue
+        has rustup || fail "${linter%:*} is missing; install it in the same way as Rust"
+        rustup component add "${linter%:*}"
+    done
+}
+
+missing_for_building() {
+    has cc || echo gcc
+    [ -e /usr/include/stdio.h ] || ! has apt-get || echo libc6-dev
+    [ -e /etc/ssl/certs/ca-certificates.crt ] || ! has apt-get || echo ca-certificates
+}
+
+missing_for_containers() {
+    for pair in containerd:containerd runc:runc ip:iproute2 iptables:iptables newuidmap:uidmap mount:mount; do
+        has "${pair%:*}" || echo "${pair#*:}"
+    done
+    # The stand-in image has no libraries, and ldd succeeds only on a program that needs some.
+    if ! has busybox || ldd "$(command -v busybox)" >/dev/null 2>&1; then echo busybox-static; fi
+}
+
+apt_install() {
+    echo "Installing $*" >&2
+    as_root apt-get update --quiet
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends "$@"
+}
+
+# Debian starts and enables a containerd service on installation. The sandbox runs its own, so that is held off.
+apt_install_without_service() {
+    trap release_service EXIT
+    trap 'exit 1' INT TERM
+    if [ -d /run/systemd/system ]; then as_root systemctl --quiet mask --runtime containerd.service; fi
+    apt_install "$@"
+}
+
+release_service() {
+    if [ -d /run/systemd/system ]; then as_root systemctl --quiet unmask --runtime containerd.service; fi
+    as_root rm -f /etc/systemd/system/multi-user.target.wants/containerd.service
+}
+
+install_packages() {
+    building=$(missing_for_building | xargs)
+    containers=$(missing_for_containers | xargs)
+    [ -n "$building$containers" ] || return 0
+    if ! can_install; then
+        [ -z "$building" ] || fail "cannot install without apt-get and root or sudo; install these yourself: $building"
+        echo "warning: the sandbox will simulate its nodes until these are installed: $containers" >&2
+        return 0
+    fi
+    # shellcheck disable=SC2086 # The lists are split into packages on purpose.
+    if has containerd; then apt_install $building $containers; else apt_install_without_service $building $containers; fi
+}
+
+has cargo || fail "cargo is not on PATH; install Rust 1.95 or later"
+case "${1:-}" in
+    "") install_packages ;;
+    linters) install_linters ;;
+    *) fail "unknown argument \`$1\`; give none, or \`linters\`" ;;
+esac
