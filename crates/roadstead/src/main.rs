@@ -36,6 +36,9 @@ enum Command {
     Cluster(commands::cluster::Command),
     /// Print the CustomResourceDefinitions as YAML
     Crds(commands::crds::Args),
+    /// Run a local fleet of real Kubernetes clusters
+    #[cfg(feature = "sandbox")]
+    Sandbox(commands::sandbox::Args),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +67,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Quota(args) => block_on(commands::quota::run(args)),
         Command::Cluster(command) => block_on(commands::cluster::run(command)),
         Command::Crds(args) => commands::crds::run(&args),
+        #[cfg(feature = "sandbox")]
+        Command::Sandbox(args) => block_on(commands::sandbox::run(args)),
     }
 }
 

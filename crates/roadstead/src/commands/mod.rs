@@ -6,6 +6,8 @@ pub mod crds;
 pub mod jobs;
 pub mod logs;
 pub mod quota;
+#[cfg(feature = "sandbox")]
+pub mod sandbox;
 pub mod submit;
 pub mod why;
 
