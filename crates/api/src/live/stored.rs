@@ -4,6 +4,7 @@
 //! from a class. A field of the wrong shape counts as absent.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -17,7 +18,10 @@ impl QueuedJob {
     /// Reads a job from its object on the hub.
     pub fn from_object(kind: JobKind, object: &Value) -> Self {
         let metadata = &object["metadata"];
-        let admission = annotation(metadata, ADMISSION_ANNOTATION);
+        // A job made from a dump of another carries that one's admission, which grants it nothing.
+        let admission = Some(annotation(metadata, ADMISSION_ANNOTATION))
+            .filter(|admission| admission["uid"] == metadata["uid"])
+            .unwrap_or_default();
         let requeue = annotation(metadata, REQUEUE_ANNOTATION);
         let mut job = Self {
             metadata: ObjectMeta {
@@ -31,7 +35,7 @@ impl QueuedJob {
             queue: read(&metadata["labels"][QUEUE_NAME_LABEL]),
             cluster: read(&admission["cluster"]),
             attempts: read(&admission["attempt"]).or_else(|| read(&requeue["attempts"])).unwrap_or(0),
-            preempted_by: read(&requeue["preemptedBy"]),
+            preempted_by: read(&admission["stop"]["preemptedBy"]).or_else(|| read(&requeue["preemptedBy"])),
             ..Self::default()
         };
         let is_admitted = admission.is_object();
@@ -40,6 +44,8 @@ impl QueuedJob {
             JobKind::AppWrapper if object["spec"]["components"].is_array() => job.read_v1beta2(object),
             JobKind::AppWrapper => job.read_v1beta1(object, is_admitted),
         }
+        let start = read(&admission["start"]).and_then(|start| Timestamp::from_millisecond(start).ok());
+        job.admitted_at = start.map(Time).or(job.admitted_at);
         if job.state.is_finished() {
             return job;
         }
@@ -254,6 +260,16 @@ mod tests {
         let object = json!({ "metadata": { "annotations": { REQUEUE_ANNOTATION: requeue } } });
         let job = QueuedJob::from_object(JobKind::Job, &object);
         assert_eq!((job.state, job.attempts, job.preempted_by.as_deref()), (Waiting, 3, Some("lab/urgent")));
+    }
+
+    #[test]
+    fn an_admission_counts_only_on_the_job_that_it_was_written_for() {
+        let mut object = object(r#"{"uid": "a", "cluster": "east", "start": 5000}"#, &json!({}), json!({}));
+        for (uid, state, admitted_at) in [("a", Starting, Some(5)), ("b", Waiting, None)] {
+            object["metadata"]["uid"] = uid.into();
+            let job = QueuedJob::from_object(JobKind::Job, &object);
+            assert_eq!((job.state, job.admitted_at.map(|time| time.0.as_second())), (state, admitted_at));
+        }
     }
 
     #[test]

@@ -73,9 +73,12 @@ impl Hub {
     }
 
     async fn admit(&self, job: &str) -> Result<()> {
-        let annotations = json!({ names::ADMISSION_ANNOTATION: r#"{"cluster": "east", "attempt": 1}"# });
+        let key = ObjectKey::new("default", job);
+        let uid = self.admin.get(&Resource::JOBS, &key).await?.uid().to_owned();
+        let admission = json!({ "uid": uid, "cluster": "east", "attempt": 1 });
+        let annotations = json!({ names::ADMISSION_ANNOTATION: admission.to_string() });
         let patch = json!({ "metadata": { "annotations": annotations }, "spec": { "suspend": false } });
-        self.admin.merge_patch(&Resource::JOBS, &ObjectKey::new("default", job), patch).await?;
+        self.admin.merge_patch(&Resource::JOBS, &key, patch).await?;
         Ok(())
     }
 }
