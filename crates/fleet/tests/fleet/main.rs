@@ -2,6 +2,8 @@
 //!
 //! Control planes are costly, so the parts share them and run in turn, as the life of one member.
 
+#![cfg(test)]
+
 mod copies;
 mod enrolment;
 mod membership;

@@ -1,0 +1,191 @@
+//! Keeps the planner's picture of every cluster: its nodes, pods, namespaces and ResourceQuotas.
+//!
+//! A cluster takes work only while it answers and all four watches are up to date. What was last seen of one that
+//! does not stays in the books, since its work may well still be running.
+
+mod books;
+mod pods;
+mod views;
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use roadstead_fleet::{Cluster, FleetObserver};
+use roadstead_planner::ClusterName;
+use roadstead_runtime::{ObjectKey, Raw, Resource, Rights, Scope, Shutdown, Subscriber};
+
+pub(crate) use self::books::Books;
+pub use self::pods::{PodPhase, PodRecord};
+use self::views::{NamespaceView, NodeView, PodView, QuotaView};
+use crate::subscriber::read;
+use crate::{Change, Ledger};
+
+/// Each report of a busy cluster's use is a write to its MemberCluster.
+const USAGE_INTERVAL: Duration = Duration::from_secs(2);
+
+pub(crate) fn rights() -> Rights {
+    Rights::new().allow_group("", &["nodes", "pods", "namespaces", "resourcequotas"], Rights::READ)
+}
+
+pub(crate) fn start(ledger: &Arc<Ledger>, shutdown: &Shutdown) {
+    ledger.fleet.observe(Arc::new(Observer(Arc::downgrade(ledger))));
+    let (ledger, stopping) = (ledger.clone(), shutdown.clone());
+    shutdown.spawn(async move {
+        stopping.unless_requested(report_usage(&ledger)).await;
+        // The watches hold the ledger, which holds them.
+        let sites = std::mem::take(&mut ledger.books.lock().sites);
+        drop(sites);
+    });
+}
+
+async fn report_usage(ledger: &Ledger) {
+    ledger.fleet.fence().opened().await;
+    loop {
+        for cluster in ledger.fleet.clusters() {
+            report(ledger, &ledger.books.lock(), cluster.name());
+        }
+        tokio::time::sleep(USAGE_INTERVAL).await;
+        ledger.signals.usage_changed.notified().await;
+    }
+}
+
+/// Done under the lock, so that an older report cannot overtake a newer one.
+fn report(ledger: &Ledger, books: &Books, name: &ClusterName) {
+    if let Some((cluster, stock)) = books.stock(name) {
+        ledger.fleet.report(&cluster, stock);
+    }
+}
+
+/// Looks again at how `cluster` stands.
+fn refresh(ledger: &Ledger, cluster: &Arc<Cluster>) {
+    let mut books = ledger.books.lock();
+    if !books.is_current(cluster) {
+        return;
+    }
+    let freshness_changed = books.refresh(cluster.name());
+    report(ledger, &books, cluster.name());
+    drop(books);
+    ledger.wake();
+    ledger.signals.sites_changed.notify_one();
+    if freshness_changed {
+        ledger.tell(|tenant| tenant.changed(&Change::Freshness { cluster: cluster.name().clone() }));
+    }
+}
+
+struct Observer(Weak<Ledger>);
+
+impl FleetObserver for Observer {
+    fn joined(&self, cluster: &Arc<Cluster>) {
+        let Some(ledger) = self.0.upgrade() else { return };
+        let mut books = ledger.books.lock();
+        let was_fresh = books.is_fresh(cluster.name().as_str());
+        // The jobs are not told that their pods have gone: the new watches will find them again.
+        let (replaced, _) = books.remove_site(cluster.name());
+        books.add_site(cluster);
+        drop(books);
+        drop(replaced);
+        if was_fresh {
+            ledger.tell(|tenant| tenant.changed(&Change::Freshness { cluster: cluster.name().clone() }));
+        }
+
+        if let Some(watches) = cluster.watches() {
+            let feeds: [(Scope, Sight); 4] = [
+                (Scope::all(Resource::PODS), Feed::pod),
+                (Scope::all(Resource::NODES), Feed::node),
+                (Scope::all(Resource::NAMESPACES).metadata_only(), Feed::namespace),
+                (Scope::all(Resource::RESOURCE_QUOTAS), Feed::resource_quota),
+            ];
+            let feed = |sight| Arc::new(Feed { ledger: ledger.clone(), cluster: cluster.clone(), sight });
+            let mut watches = Vec::from(feeds.map(|(scope, sight)| watches.subscribe(scope, feed(sight))));
+            if let Some(site) = ledger.books.lock().sites.get_mut(cluster.name()) {
+                site.watches.append(&mut watches);
+            }
+        }
+        refresh(&ledger, cluster);
+    }
+
+    fn changed(&self, cluster: &Arc<Cluster>) {
+        if let Some(ledger) = self.0.upgrade() {
+            refresh(&ledger, cluster);
+        }
+    }
+
+    fn left(&self, name: &ClusterName) {
+        let Some(ledger) = self.0.upgrade() else { return };
+        let (site, jobs) = ledger.books.lock().remove_site(name);
+        drop(site);
+        ledger.wake();
+        ledger.signals.sites_changed.notify_one();
+        ledger.tell(|tenant| {
+            tenant.changed(&Change::Freshness { cluster: name.clone() });
+            jobs.iter().for_each(|job| tenant.pods_changed(job));
+        });
+    }
+}
+
+/// Takes in an object, or its deletion.
+type Sight = fn(&Feed, &ObjectKey, Option<&Raw>);
+
+/// Carries one kind of object from one cluster into the books. Objects are parsed before the lock is taken.
+struct Feed {
+    ledger: Arc<Ledger>,
+    cluster: Arc<Cluster>,
+    sight: Sight,
+}
+
+impl Feed {
+    fn book<T>(&self, entry: impl FnOnce(&mut Books, &ClusterName) -> T) -> Option<T> {
+        let mut books = self.ledger.books.lock();
+        books.is_current(&self.cluster).then(|| entry(&mut books, self.cluster.name()))
+    }
+
+    fn pod(&self, key: &ObjectKey, raw: Option<&Raw>) {
+        let view = read::<PodView>("Pod", raw).zip(raw);
+        let sighting = view.map(|(view, raw)| view.into_sighting(self.cluster.name(), raw)).unwrap_or_default();
+        let jobs = self.book(|books, cluster| books.sight_pod(cluster, key, sighting));
+        self.ledger.wake();
+        self.ledger.tell(|tenant| jobs.iter().flatten().for_each(|job| tenant.pods_changed(job)));
+    }
+
+    fn node(&self, key: &ObjectKey, raw: Option<&Raw>) {
+        let node = read::<NodeView>("Node", raw).map(|view| view.into_node(&key.name));
+        let Some(jobs) = self.book(|books, cluster| books.sight_node(cluster, &key.name, node)).flatten() else {
+            return;
+        };
+        self.ledger.wake();
+        if !jobs.is_empty() {
+            self.ledger.tell(|tenant| tenant.changed(&Change::Stranded { jobs }));
+        }
+    }
+
+    fn namespace(&self, key: &ObjectKey, raw: Option<&Raw>) {
+        let metadata = read::<NamespaceView>("Namespace", raw).map(|view| view.metadata);
+        // Nothing can be created in a namespace that is being deleted.
+        let metadata = metadata.filter(|metadata| self.cluster.is_hub() || metadata.deletion_timestamp.is_none());
+        self.book(|books, cluster| books.sight_namespace(cluster, &key.name, metadata.map(|it| it.labels)));
+        self.ledger.wake();
+    }
+
+    fn resource_quota(&self, key: &ObjectKey, raw: Option<&Raw>) {
+        let quota = read::<QuotaView>("ResourceQuota", raw).and_then(|view| view.into_quota(key));
+        self.book(|books, cluster| match quota {
+            Some(quota) => books.planner.put_resource_quota(cluster, quota),
+            None => books.planner.remove_resource_quota(cluster, &key.namespace, &key.name),
+        });
+        self.ledger.wake();
+    }
+}
+
+impl Subscriber for Feed {
+    fn apply(&self, object: &Raw) {
+        (self.sight)(self, object.key(), Some(object));
+    }
+
+    fn delete(&self, key: &ObjectKey) {
+        (self.sight)(self, key, None);
+    }
+
+    fn condition_changed(&self) {
+        refresh(&self.ledger, &self.cluster);
+    }
+}
