@@ -59,6 +59,15 @@ pub struct PodSetAllocation {
     pub flavors: BTreeMap<String, String>,
 }
 
+/// Why a running job has been chosen to stop.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Eviction {
+    /// The job that needs its room. There is none when a queue is drained.
+    pub by: Option<JobKey>,
+    /// The rule that allows it.
+    pub reason: PreemptionReason,
+}
+
 /// The rule by which a job is preempted. It displays as a clause that follows "preempted".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum PreemptionReason {

@@ -93,7 +93,7 @@ pub enum Exclusion {
     #[error("it is unreachable")]
     Unreachable,
     /// It takes no more work.
-    #[error("it is leaving the fleet")]
+    #[error("it takes no new work (it is unschedulable or being removed)")]
     Leaving,
     /// The job runs in place.
     #[error("the job can run only on the hub")]

@@ -11,10 +11,11 @@ mod quota;
 mod reason;
 mod resources;
 mod selector;
+mod selector_syntax;
 mod status;
 mod time;
 
 pub use self::{
     allocation::*, cluster::*, constraints::*, explanation::*, job::*, names::*, options::*, quota::*, reason::*,
-    resources::*, selector::*, status::*, time::*,
+    resources::*, selector::*, selector_syntax::*, status::*, time::*,
 };

@@ -50,7 +50,8 @@ pub enum Reason {
     NeverFitsNodes,
     /// Every cluster is ruled out before its nodes are looked at.
     #[error(
-        "No cluster can take the job: each is unreachable, leaving, closed to this namespace or ruled out by the job"
+        "No cluster can take the job: each is unreachable, takes no new work, is closed to this namespace \
+         or is ruled out by the job"
     )]
     NoUsableCluster,
     /// Its queue lets no job pass the first.

@@ -1,0 +1,115 @@
+//! Whether one job fits one cluster, and on which nodes. Admission, preemption and explanations all ask here.
+//!
+//! Pods are pinned to the nodes that are chosen, so a choice must be one that kube-scheduler accepts.
+
+mod board;
+mod misfit;
+mod neighbours;
+mod view;
+
+use self::board::Board;
+pub use self::view::View;
+use crate::fleet::room::pods_in;
+use crate::fleet::{NodeId, PodKind, SiteId, Tracked};
+use crate::{ClusterVerdict, Demand, Shortfall};
+
+/// A job's pods, with their flavors chosen.
+#[derive(Clone, Copy)]
+pub struct Gang<'a> {
+    pub namespace: &'a str,
+    pub demand: &'a Demand,
+    /// By pod set.
+    pub kinds: &'a [Tracked],
+}
+
+/// By pod set, how many pods go on each node.
+pub type Nodes = Vec<Vec<(NodeId, u32)>>;
+
+/// Where a job's pods go.
+#[derive(Clone)]
+pub struct Placement {
+    pub site: SiteId,
+    /// `None` where an autoscaler has yet to add the nodes.
+    pub nodes: Option<Nodes>,
+}
+
+/// Why a cluster cannot take a job now.
+pub enum Refusal<'a> {
+    NamespaceQuota(&'a str, Vec<Shortfall>),
+    Ceiling(Vec<Shortfall>),
+    Nodes,
+}
+
+impl<'a> Gang<'a> {
+    fn kind(&self, set: usize) -> &'a PodKind {
+        &self.kinds[set].kind
+    }
+}
+
+impl<'a> View<'a> {
+    pub fn place(&self, gang: Gang) -> Result<Placement, Refusal<'a>> {
+        self.check_limits(gang)?;
+        let is_elastic = self.site.ceiling().is_some();
+        // Pods that wait for new nodes will take whatever room appears, so none can be promised until they are bound.
+        let is_contested = is_elastic && self.site.unplaced > 0;
+        let nodes = if is_contested { None } else { Board::new(self, gang, None).solve() };
+        if nodes.is_none() && !is_elastic {
+            return Err(Refusal::Nodes);
+        }
+        Ok(Placement { site: self.id, nodes })
+    }
+
+    /// Whether an earlier placement is still good.
+    pub fn confirms(&self, gang: Gang, placement: &Placement) -> bool {
+        self.check_limits(gang).is_ok()
+            && match &placement.nodes {
+                Some(nodes) => Board::new(self, gang, Some(nodes)).solve().is_some(),
+                None => self.site.ceiling().is_some(),
+            }
+    }
+
+    /// Whether [`Self::place`] would succeed. For the usual job of like pods this only counts, and stops early.
+    pub fn has_room_for(&self, gang: Gang) -> bool {
+        let [set] = &gang.demand.pod_sets[..] else { return self.place(gang).is_ok() };
+        if !self.is_empty
+            || self.site.ceiling().is_some()
+            || set.count == 0
+            || !set.constraints.pod_anti_affinity.is_empty()
+        {
+            return self.place(gang).is_ok();
+        }
+        let kind = gang.kind(0);
+        let Some(request) = self.site.room().request(&kind.requests) else { return false };
+        let mut left = set.count;
+        self.site.nodes.iter().any(|(id, node)| {
+            let pods = pods_in(&request, |column| self.free(id, column)).min(kind.per_node);
+            if pods > 0 && kind.accepts(node) {
+                left = left.saturating_sub(pods);
+            }
+            left == 0
+        })
+    }
+
+    /// The outcome of [`Self::place`], with its figures.
+    pub fn verdict(&self, gang: Gang) -> ClusterVerdict {
+        match self.place(gang) {
+            Ok(Placement { nodes: Some(_), .. }) => ClusterVerdict::Fits,
+            Ok(Placement { nodes: None, .. }) => ClusterVerdict::WouldGrow,
+            Err(Refusal::NamespaceQuota(name, shortfalls)) => {
+                ClusterVerdict::NamespaceQuota { name: name.to_owned(), shortfalls }
+            }
+            Err(Refusal::Ceiling(shortfalls)) => ClusterVerdict::Ceiling(shortfalls),
+            Err(Refusal::Nodes) => misfit::describe(self, gang).map_or(ClusterVerdict::Fits, ClusterVerdict::NoFit),
+        }
+    }
+
+    fn check_limits(&self, gang: Gang) -> Result<(), Refusal<'a>> {
+        if let Some((name, shortfalls)) = self.over_namespace_quota(gang.namespace, gang.demand) {
+            return Err(Refusal::NamespaceQuota(name, shortfalls));
+        }
+        match self.over_ceiling(gang.demand) {
+            shortfalls if shortfalls.is_empty() => Ok(()),
+            shortfalls => Err(Refusal::Ceiling(shortfalls)),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Tries one job: each choice of flavors against quota, then against each cluster. Nothing here changes the ledger.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::Planner;
+use super::victims::Victims;
+use crate::fit::{Placement, Refusal, View};
+use crate::fleet::{SiteId, SiteSet};
+use crate::quota::{Books, LineId, QueueId};
+use crate::waiting::{Effort, Gate, Group, Variant};
+use crate::{FlavorPreference, FlavorSearch, Job, Reason};
+
+/// What trying a variant costs, and what a search of one cluster's nodes adds.
+const VARIANT_EFFORT: Effort = 3;
+pub(super) const PLACEMENT_EFFORT: Effort = 5;
+
+pub enum Outcome {
+    Admit(Offer),
+    Preempt(Offer, Victims),
+    Wait(Obstacles),
+}
+
+/// A way to admit a job.
+pub struct Offer {
+    pub variant: usize,
+    pub placement: Placement,
+}
+
+/// Everything that a failed try ran into.
+#[derive(Default)]
+pub struct Obstacles {
+    /// Unless `needs_review` is set, the job cannot be admitted before one of these opens.
+    pub gates: Vec<Gate>,
+    pub needs_review: bool,
+    pub effort: Effort,
+    /// Whether some variant got past quota.
+    had_quota: bool,
+    first_short_line: Option<LineId>,
+}
+
+impl Planner {
+    /// Goes through the flavors as the queue's fungibility says.
+    pub(super) fn try_job(&self, job: &Job, group: &Group, queue: QueueId) -> Outcome {
+        let fungibility = self.quota.spec(queue).map(|spec| spec.flavor_fungibility).unwrap_or_default();
+        let prefers_preempting = fungibility.preference == Some(FlavorPreference::PreemptionOverBorrowing);
+        let books = self.quota.books();
+        let mut obstacles = Obstacles::default();
+        let mut by_borrowing = None;
+        let mut by_preempting = Vec::new();
+
+        for (index, variant) in group.route.variants.iter().enumerate() {
+            let borrows = || variant.charge.iter().any(|part| books.would_borrow(queue, *part));
+            match self.try_variant(group, index, &books, &mut obstacles) {
+                Some(offer) if fungibility.when_can_borrow == FlavorSearch::TryNextFlavor && borrows() => {
+                    by_borrowing.get_or_insert(offer);
+                }
+                Some(offer) => return Outcome::Admit(offer),
+                None if by_borrowing.is_some() && !prefers_preempting => {}
+                None if fungibility.when_can_preempt == FlavorSearch::TryNextFlavor => by_preempting.push(index),
+                None => match self.try_preempting(job, group, queue, index, &mut obstacles) {
+                    Some((offer, victims)) => return Outcome::Preempt(offer, victims),
+                    None => continue,
+                },
+            }
+        }
+
+        if by_borrowing.is_some() && !prefers_preempting {
+            by_preempting.clear();
+        }
+        let preemption =
+            by_preempting.into_iter().find_map(|it| self.try_preempting(job, group, queue, it, &mut obstacles));
+        match (preemption, by_borrowing) {
+            (Some((offer, victims)), _) => Outcome::Preempt(offer, victims),
+            (None, Some(offer)) => Outcome::Admit(offer),
+            (None, None) => Outcome::Wait(obstacles),
+        }
+    }
+
+    /// Tries one choice of flavors with what is free now.
+    pub(super) fn try_variant(
+        &self,
+        group: &Group,
+        index: usize,
+        books: &Books,
+        obstacles: &mut Obstacles,
+    ) -> Option<Offer> {
+        let variant = &group.route.variants[index];
+        obstacles.effort += VARIANT_EFFORT;
+        if let Some((line, amount)) = books.first_short(&variant.charge) {
+            obstacles.gates.push(Gate::Quota { line, amount });
+            obstacles.first_short_line.get_or_insert(line);
+            return None;
+        }
+        obstacles.had_quota = true;
+        self.find_room(group, variant, obstacles).map(|placement| Offer { variant: index, placement })
+    }
+
+    /// The first cluster with room. Among clusters of one preference, nodes that exist beat nodes to be added.
+    pub(super) fn find_room(&self, group: &Group, variant: &Variant, obstacles: &mut Obstacles) -> Option<Placement> {
+        let sets = largest_first(group);
+        let mut lacking: BTreeMap<usize, SiteSet> = BTreeMap::new();
+        let mut growing: Option<(i32, Placement)> = None;
+        for stop in self.fleet.in_order(group.sites(&self.fleet)) {
+            if growing.as_ref().is_some_and(|(preference, _)| *preference > stop.preference) {
+                break;
+            }
+            if !stop.is_elastic
+                && let Some(set) = self.set_without_room(group, variant, &sets, stop.site)
+            {
+                lacking.entry(set).or_insert_with(|| self.fleet.no_sites()).insert(stop.site);
+                continue;
+            }
+            obstacles.effort += PLACEMENT_EFFORT;
+            match View::as_it_is(&self.fleet, stop.site).place(variant.gang(&group.key)) {
+                Ok(placement) if placement.nodes.is_some() => return Some(placement),
+                Ok(placement) => drop(growing.get_or_insert((stop.preference, placement))),
+                Err(refusal) => obstacles.add(group, stop.site, refusal),
+            }
+        }
+        let pods = |set: usize| group.key.demand.pod_sets[set].count;
+        let gates =
+            lacking.into_iter().map(|(set, sites)| Gate::Room { kind: variant.kinds[set].id, pods: pods(set), sites });
+        obstacles.gates.extend(gates);
+        growing.map(|(_, placement)| placement)
+    }
+
+    /// The first variant that is within quota and for whose pod sets some cluster has room, each on its own.
+    pub(super) fn promising_variant<'a>(&self, group: &'a Group) -> Option<&'a Variant> {
+        let (books, sets) = (self.quota.books(), largest_first(group));
+        group.route.variants.iter().filter(|variant| books.covers(&variant.charge)).find(|variant| {
+            let mut stops = self.fleet.in_order(group.sites(&self.fleet));
+            stops.any(|stop| stop.is_elastic || self.set_without_room(group, variant, &sets, stop.site).is_none())
+        })
+    }
+
+    pub(super) fn fits_when_empty(&self, group: &Group) -> bool {
+        let (idle, sites) = (self.quota.idle_books(), group.sites(&self.fleet));
+        group.route.variants.iter().filter(|variant| idle.covers(&variant.charge)).any(|variant| {
+            self.fleet
+                .in_order(sites)
+                .any(|stop| View::emptied(&self.fleet, stop.site).has_room_for(variant.gang(&group.key)))
+        })
+    }
+
+    /// Sums up a failed try. What someone must mend comes before what time will.
+    pub(super) fn reason_for(&self, group: &Group, obstacles: &Obstacles, fits_when_empty: bool) -> Reason {
+        match obstacles.first_short_line {
+            _ if group.sites(&self.fleet).is_clear() => Reason::NoUsableCluster,
+            _ if !fits_when_empty => Reason::NeverFitsNodes,
+            Some(line) if !obstacles.had_quota => Reason::QuotaShort { queue: self.quota.owner_name(line).to_owned() },
+            _ if obstacles.gates.iter().any(|gate| matches!(gate, Gate::NamespaceQuota(_))) => {
+                Reason::NamespaceQuotaShort
+            }
+            _ => Reason::NoRoom,
+        }
+    }
+
+    fn set_without_room(&self, group: &Group, variant: &Variant, sets: &[usize], site: SiteId) -> Option<usize> {
+        let pods = |set: usize| group.key.demand.pod_sets[set].count;
+        sets.iter().copied().find(|&set| !self.fleet.has_vacancies(site, variant.kinds[set].id, pods(set)))
+    }
+}
+
+impl Obstacles {
+    fn add(&mut self, group: &Group, site: SiteId, refusal: Refusal) {
+        match refusal {
+            Refusal::NamespaceQuota(..) => self.gates.push(Gate::NamespaceQuota(group.key.namespace.clone())),
+            Refusal::Ceiling(shortfalls) => {
+                let gates =
+                    shortfalls.into_iter().map(|it| Gate::Ceiling { site, resource: it.resource, amount: it.needed });
+                self.gates.extend(gates.take(1));
+            }
+            // Each pod set has room, but not all together or not beside their neighbours. No gate says when they will.
+            Refusal::Nodes => self.needs_review = true,
+        }
+    }
+}
+
+/// The pod sets that have pods. The first is the likeliest to lack room, and so the best one to wait for.
+fn largest_first(group: &Group) -> Vec<usize> {
+    let sets = &group.key.demand.pod_sets;
+    let mut order: Vec<usize> = (0..sets.len()).filter(|set| sets[*set].count > 0).collect();
+    order.sort_by_key(|set| Reverse((sets[*set].count, sets[*set].requests.get("cpu"))));
+    order
+}

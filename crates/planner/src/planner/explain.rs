@@ -1,0 +1,148 @@
+//! Questions about waiting jobs. The answers are computed when asked, by the code that admits.
+
+use std::collections::BTreeMap;
+
+use super::Planner;
+use super::admission::Obstacles;
+use crate::fit::View;
+use crate::quota::{Books, LineId, QueueId};
+use crate::sums::clamp;
+use crate::waiting::{Group, Rank};
+use crate::{
+    ClusterExplanation, ClusterVerdict, Explanation, JobKey, Position, QuotaShortfall, Reason, Shortfall, Time,
+};
+
+impl Planner {
+    /// Why a job waited when it was last tried. `None` if it is not waiting, or has not been tried.
+    pub fn reason(&self, job: &JobKey) -> Option<Reason> {
+        self.waiting.reason(job)
+    }
+
+    /// Up to `limit` waiting jobs whose reason differs from the one last taken. Call it after [`plan`](Self::plan).
+    pub fn take_changed_reasons(&mut self, limit: usize) -> Vec<(JobKey, Reason)> {
+        self.waiting.take_changed_reasons(limit)
+    }
+
+    /// Everything that stands between a waiting job and its start. `None` if it is not waiting.
+    pub fn explain(&self, key: &JobKey, now: Time) -> Option<Explanation> {
+        let (job, group) = self.waiting.get(key)?;
+        let (claim, queue) = (self.claims.get(key), group.route.queue);
+        let blocker = self.waiting.blocker_of(key);
+        let mut books = self.quota.books();
+        claim.iter().for_each(|claim| books.remove(&claim.charge));
+
+        let reason = match &group.route.refusal {
+            Some(refusal) => Some(refusal.clone()),
+            None if claim.is_some() => Some(Reason::WaitingForVictims),
+            None if job.not_before.is_some_and(|until| until > now) => Some(Reason::BackingOff),
+            None if blocker.is_some() => Some(Reason::BehindAnotherJob),
+            None => self.present_reason(group, &books),
+        };
+        Some(Explanation {
+            reason,
+            cluster_queue: queue
+                .filter(|id| self.quota.spec(*id).is_some())
+                .map(|id| self.quota.accounts[id].name.clone()),
+            position: self.positions(std::slice::from_ref(key), now).pop().flatten(),
+            waiting_on: match claim {
+                Some(claim) => claim.victims.iter().cloned().collect(),
+                None => blocker.map(|rank| rank.job.key.clone()).into_iter().collect(),
+            },
+            quota: self.quota_shortfalls(group, &books),
+            clusters: self.verdicts(group, &books),
+        })
+    }
+
+    /// The place of each job in its queue. Each queue is passed over once, however many of its jobs are asked about.
+    pub fn positions(&self, jobs: &[JobKey], now: Time) -> Vec<Option<Position>> {
+        let mut asked: BTreeMap<QueueId, Vec<(Rank, usize)>> = BTreeMap::new();
+        for (index, (job, group)) in jobs.iter().enumerate().filter_map(|(i, key)| Some((i, self.waiting.get(key)?))) {
+            if let Some(queue) = group.route.queue {
+                asked.entry(queue).or_default().push((Rank::new(job.clone(), now), index));
+            }
+        }
+        let mut positions = vec![None; jobs.len()];
+        for (queue, mut asked) in asked {
+            asked.sort_unstable();
+            let queue = &self.waiting.queues[queue];
+            // For each job asked about, how many are ahead of it but not ahead of the one before.
+            let mut between = vec![0; asked.len() + 1];
+            for rank in queue.groups.iter().flat_map(|id| self.waiting.groups[*id].jobs()) {
+                let rank = Rank::new(rank.job.clone(), now);
+                between[asked.partition_point(|(asked, _)| *asked <= rank)] += 1;
+            }
+            let mut place = 1;
+            for ((_, index), ahead) in asked.iter().zip(between) {
+                place += ahead;
+                positions[*index] = Some(Position { place, length: queue.length });
+            }
+        }
+        positions
+    }
+
+    /// The namespace and name of a job that waits or runs.
+    pub fn job_name(&self, job: &JobKey) -> Option<(&str, &str)> {
+        let job = self.waiting.get(job).map(|(job, _)| job).or_else(|| Some(&self.running.get(job)?.job))?;
+        Some((&job.namespace, &job.name))
+    }
+
+    /// What a try would say now, preemption aside.
+    fn present_reason(&self, group: &Group, books: &Books) -> Option<Reason> {
+        let mut obstacles = Obstacles::default();
+        let fits =
+            (0..group.route.variants.len()).any(|it| self.try_variant(group, it, books, &mut obstacles).is_some());
+        (!fits).then(|| self.reason_for(group, &obstacles, self.fits_when_empty(group)))
+    }
+
+    /// What is short in each flavor, unless some choice of flavors has enough.
+    fn quota_shortfalls(&self, group: &Group, books: &Books) -> Vec<QuotaShortfall> {
+        if group.route.variants.iter().any(|variant| books.covers(&variant.charge)) {
+            return Vec::new();
+        }
+        let mut shortfalls: BTreeMap<LineId, QuotaShortfall> = BTreeMap::new();
+        for &(id, amount) in group.route.variants.iter().flat_map(|variant| &variant.charge) {
+            let line = &self.quota.lines[id];
+            let Some(shortfall) = Shortfall::of(&line.resource, clamp(amount), clamp(books.available(id))) else {
+                continue;
+            };
+            let name = &self.quota.accounts[line.account].name;
+            shortfalls.entry(id).or_insert(QuotaShortfall {
+                queue: self
+                    .quota
+                    .tree_of(line.account)
+                    .map_or_else(|| name.clone(), |tree| format!("{}/{name}", tree.name)),
+                flavor: line.flavor.clone(),
+                shortfall,
+                most: clamp(self.quota.idle_books().available(id)),
+            });
+        }
+        shortfalls.into_values().collect()
+    }
+
+    /// Each cluster's best answer, among the flavors that have quota or else among all.
+    fn verdicts(&self, group: &Group, books: &Books) -> Vec<ClusterExplanation> {
+        let mut variants: Vec<_> = group.route.variants.iter().collect();
+        if variants.iter().any(|variant| books.covers(&variant.charge)) {
+            variants.retain(|variant| books.covers(&variant.charge));
+        }
+        let explain = |site| {
+            let mut view = View::as_it_is(&self.fleet, site);
+            group.key.claimant.iter().for_each(|claimant| view.remove(claimant));
+            let verdict = match view.site.exclusion(&group.key.namespace, &group.key.demand.clusters) {
+                Some(exclusion) => ClusterVerdict::Excluded(exclusion),
+                None => variants.iter().map(|variant| view.verdict(variant.gang(&group.key))).min_by_key(distance)?,
+            };
+            Some(ClusterExplanation { cluster: view.site.name.clone(), verdict })
+        };
+        self.fleet.order().iter().filter_map(|stop| explain(stop.site)).collect()
+    }
+}
+
+/// How far a verdict is from yes.
+fn distance(verdict: &ClusterVerdict) -> (u32, bool) {
+    match verdict {
+        ClusterVerdict::Fits => (0, false),
+        ClusterVerdict::NoFit(misfit) => (misfit.pods - misfit.fitting, misfit.short_on_best_node.is_empty()),
+        _ => (0, true),
+    }
+}

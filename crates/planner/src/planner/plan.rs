@@ -1,0 +1,243 @@
+//! The planning loop: find whose turn it is, try that job, and carry out the result in the ledger.
+
+use std::sync::Arc;
+
+use super::Planner;
+use super::admission::{Obstacles, Offer, Outcome};
+use crate::fit::View;
+use crate::fleet::{Fleet, SiteId};
+use crate::quota::{BUILT_IN, Quota};
+use crate::running::Claim;
+use crate::waiting::{Effort, Gate, Group, GroupId, Ticket};
+use crate::{Allocation, Decision, Eviction, Job, JobKey, PreemptionReason, Reason, Time};
+
+/// What it costs to ask whether a job would fit an empty cluster.
+const RECHECK_EFFORT: Effort = 16;
+
+impl Planner {
+    /// Decides what to start and what to stop. The decisions are to be carried out in order.
+    ///
+    /// It stops once it has `limit` decisions, but never between the victims of one preemptor. If it returns that
+    /// many, call it again.
+    pub fn plan(&mut self, now: Time, limit: usize) -> Vec<Decision> {
+        let mut decisions = Vec::new();
+        self.waiting.advance(now);
+        self.drain(limit, &mut decisions);
+        self.start_reviews(now);
+        while decisions.len() < limit {
+            self.call_gates();
+            let turns = self.next_turns();
+            if turns.is_empty() && !self.start_reviews(now) {
+                break;
+            }
+            for ticket in turns {
+                if decisions.len() < limit {
+                    self.take_turn(&ticket, now, &mut decisions);
+                }
+            }
+        }
+        decisions
+    }
+
+    /// When to plan again even if nothing happens.
+    pub fn next_wake(&self) -> Option<Time> {
+        self.waiting.next_wake()
+    }
+
+    fn drain(&mut self, limit: usize, decisions: &mut Vec<Decision>) {
+        while decisions.len() < limit
+            && let Some((victim, reason)) = self.draining.pop_first()
+        {
+            self.preempt(victim, None, reason, decisions);
+        }
+    }
+
+    /// Wakes the groups that are due for review. Returns whether there were any.
+    fn start_reviews(&mut self, now: Time) -> bool {
+        let mut due = Vec::new();
+        while let Some(id) = self.waiting.rechecks.next(now) {
+            let before = self.waiting.groups[id].fits_when_empty.take();
+            due.extend((before != Some(self.remember_fit_when_empty(id))).then_some(id));
+        }
+        due.extend(std::iter::from_fn(|| self.waiting.retries.next(now)));
+        due.iter().for_each(|group| self.waiting.wake(*group));
+        !due.is_empty()
+    }
+
+    /// Calls the gates that the news may have opened.
+    fn call_gates(&mut self) {
+        let (news, books) = (std::mem::take(&mut self.news), self.quota.books());
+        for &line in news.pools.iter().flat_map(|root| self.quota.pool(*root)) {
+            self.waiting.agenda.call_for_quota(line, books.available(line));
+        }
+        self.fleet.take_openings().into_iter().for_each(|opening| self.waiting.agenda.call_for_room(opening));
+        news.ceilings.into_iter().for_each(|site| self.waiting.agenda.call_for_ceiling(site));
+        news.queues.into_iter().for_each(|queue| self.waiting.wake_first_for_review(queue));
+        for namespace in news.namespaces {
+            let groups = self.waiting.agenda.groups_at(&Gate::NamespaceQuota(namespace));
+            groups.into_iter().for_each(|group| self.waiting.wake(group));
+        }
+    }
+
+    /// The groups to try next. It is the first by rank, unless that would borrow: then its cohort has a say.
+    fn next_turns(&mut self) -> Vec<Ticket> {
+        let is_open = |gate: &Gate| gate.is_open(&self.quota, &self.fleet);
+        let Some(first) = self.waiting.agenda.first(is_open) else { return Vec::new() };
+        if !self.would_borrow(&first) {
+            return vec![first];
+        }
+        let cohort = self.quota.accounts[self.quota.root(first.queue)].subtree.clone();
+        let rivals = self.waiting.agenda.first_of_each(cohort, is_open);
+        self.most_deserving(rivals)
+    }
+
+    fn take_turn(&mut self, ticket: &Ticket, now: Time, decisions: &mut Vec<Decision>) {
+        let (job, group) = (ticket.rank.job.clone(), &self.waiting.groups[ticket.group]);
+        if self.claims.contains_key(&job.key) {
+            return self.take_claimants_turn(ticket, now, decisions);
+        }
+        if let Some(reason) = self.barrier(ticket) {
+            return self.waiting.park(ticket.group, reason, Vec::new(), None);
+        }
+        match self.try_job(&job, group, ticket.queue) {
+            Outcome::Admit(offer) => self.admit(ticket, &offer, now, decisions),
+            Outcome::Preempt(offer, victims) => self.claim(ticket, offer, victims, now, decisions),
+            Outcome::Wait(obstacles) => self.wait(ticket, obstacles),
+        }
+    }
+
+    /// Why a job is not even tried.
+    pub(super) fn barrier(&self, ticket: &Ticket) -> Option<Reason> {
+        let behind = || self.waiting.blocker(ticket.queue, &ticket.rank).map(|_| Reason::BehindAnotherJob);
+        self.waiting.groups[ticket.group].route.refusal.clone().or_else(behind)
+    }
+
+    /// A claimant starts when its victims are gone, or sooner if room comes free elsewhere.
+    fn take_claimants_turn(&mut self, ticket: &Ticket, now: Time, decisions: &mut Vec<Decision>) {
+        let (job, group) = (&ticket.rank.job.key, &self.waiting.groups[ticket.group]);
+        let claim = &self.claims[job];
+        let is_site_usable = group.sites(&self.fleet).contains(claim.placement.site);
+        if claim.victims.is_empty() && is_site_usable && self.is_still_good(claim, group) {
+            let offer = Offer { variant: claim.variant, placement: claim.placement.clone() };
+            return self.admit(ticket, &offer, now, decisions);
+        }
+        if claim.victims.is_empty() || !is_site_usable {
+            return self.give_up_claim(job);
+        }
+
+        let mut books = self.quota.books();
+        books.remove(&claim.charge);
+        let mut obstacles = Obstacles::default();
+        let mut variants = 0..group.route.variants.len();
+        match variants.find_map(|variant| self.try_variant(group, variant, &books, &mut obstacles)) {
+            Some(offer) => self.admit(ticket, &offer, now, decisions),
+            None => self.waiting.park(ticket.group, Reason::WaitingForVictims, Vec::new(), Some(obstacles.effort)),
+        }
+    }
+
+    /// Whether a claim can be honoured now. Other claims are left out: they overlap their own victims, not this one.
+    fn is_still_good(&self, claim: &Claim, group: &Group) -> bool {
+        let gang = group.route.variants[claim.variant].gang(&group.key);
+        self.quota.admitted_books().covers(&claim.charge)
+            && self.without_claims(claim.placement.site).confirms(gang, &claim.placement)
+    }
+
+    /// A cluster with only what has been admitted.
+    pub(super) fn without_claims(&self, site: SiteId) -> View<'_> {
+        let mut view = View::as_it_is(&self.fleet, site);
+        self.claims.iter().filter(|(_, claim)| claim.placement.site == site).for_each(|(job, _)| view.remove(job));
+        view
+    }
+
+    fn admit(&mut self, ticket: &Ticket, offer: &Offer, now: Time, decisions: &mut Vec<Decision>) {
+        let (job, allocation) = (ticket.rank.job.clone(), self.allocation_for(ticket, offer, now));
+        let displaced = self.claims.get(&job.key).map(|claim| claim.displaced.clone()).unwrap_or_default();
+        decisions.push(Decision::Admit { job: job.key.clone(), allocation: allocation.clone() });
+        self.start(job, allocation, displaced);
+        self.notice_if_gone(&ticket.rank.job.key);
+    }
+
+    fn claim(
+        &mut self,
+        ticket: &Ticket,
+        offer: Offer,
+        victims: Vec<(JobKey, Option<PreemptionReason>)>,
+        now: Time,
+        decisions: &mut Vec<Decision>,
+    ) {
+        let job: Arc<Job> = ticket.rank.job.clone();
+        let holdings = victims.iter().filter_map(|(victim, _)| self.running.get(victim));
+        let mut displaced: Vec<JobKey> =
+            holdings.flat_map(|it| it.displaced.iter().chain([&it.job.key])).cloned().collect();
+        displaced.retain(|job| self.job_name(job).is_some());
+        displaced.sort_unstable();
+        displaced.dedup();
+
+        let allocation = self.allocation_for(ticket, &offer, now);
+        let claim = Claim {
+            charge: self.waiting.groups[ticket.group].route.variants[offer.variant].charge.clone(),
+            variant: offer.variant,
+            placement: offer.placement,
+            victims: victims.iter().map(|(victim, _)| victim.clone()).collect(),
+            displaced,
+        };
+        for (victim, reason) in victims.into_iter().filter_map(|(victim, reason)| Some((victim, reason?))) {
+            self.preempt(victim, Some(job.key.clone()), reason, decisions);
+        }
+        self.add_claim(job, &allocation, claim);
+    }
+
+    fn preempt(&mut self, victim: JobKey, by: Option<JobKey>, reason: PreemptionReason, decisions: &mut Vec<Decision>) {
+        if self.running.stop(&victim, Some(Eviction { by: by.clone(), reason })) {
+            self.waiting.retries.stir();
+            decisions.push(Decision::Preempt { victim, by, reason });
+        }
+    }
+
+    fn wait(&mut self, ticket: &Ticket, obstacles: Obstacles) {
+        let fits_when_empty = self.remember_fit_when_empty(ticket.group);
+        let reason = self.reason_for(&self.waiting.groups[ticket.group], &obstacles, fits_when_empty);
+        let hold = self.options.head_of_line_hold;
+        if ticket.queue == BUILT_IN && !hold.is_zero() && reason.passes_by_itself() {
+            self.waiting.hold_the_line(&ticket.rank.job.key, hold);
+        }
+        self.waiting.park(ticket.group, reason, obstacles.gates, obstacles.needs_review.then_some(obstacles.effort));
+    }
+
+    fn remember_fit_when_empty(&mut self, id: GroupId) -> bool {
+        self.waiting.groups[id].fits_when_empty.unwrap_or_else(|| {
+            let fits = self.fits_when_empty(&self.waiting.groups[id]);
+            self.waiting.groups[id].fits_when_empty = Some(fits);
+            self.waiting.rechecks.enrol(id, RECHECK_EFFORT);
+            fits
+        })
+    }
+
+    fn allocation_for(&self, ticket: &Ticket, offer: &Offer, now: Time) -> Allocation {
+        let (group, site) = (&self.waiting.groups[ticket.group], &self.fleet[offer.placement.site]);
+        let demand = &group.key.demand;
+        let mut pod_sets = self.quota.record(ticket.queue, demand, &group.route.variants[offer.variant].choice);
+        for (set, nodes) in pod_sets.iter_mut().zip(offer.placement.nodes.iter().flatten()) {
+            set.nodes = nodes.iter().map(|(node, pods)| (site.nodes.name(*node).to_owned(), *pods)).collect();
+        }
+        Allocation {
+            cluster: site.name.clone(),
+            cluster_queue: (ticket.queue != BUILT_IN).then(|| self.quota.accounts[ticket.queue].name.clone()),
+            pod_sets,
+            start: now,
+            end: demand.time_limit.map(|limit| now + limit),
+        }
+    }
+}
+
+impl Gate {
+    fn is_open(&self, quota: &Quota, fleet: &Fleet) -> bool {
+        match self {
+            Self::Ready => true,
+            Self::Quota { line, amount } => quota.books().available(*line) >= *amount,
+            Self::Room { kind, pods, sites } => sites.ones().any(|site| fleet.has_vacancies(site, *kind, *pods)),
+            Self::Ceiling { site, resource, amount } => View::as_it_is(fleet, *site).below_ceiling(resource) >= *amount,
+            Self::NamespaceQuota(_) => false,
+        }
+    }
+}

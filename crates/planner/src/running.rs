@@ -1,0 +1,109 @@
+//! The jobs that hold an allocation, and those that have been promised one.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use slab::Slab;
+
+use crate::fit::Placement;
+use crate::fleet::SiteId;
+use crate::quota::{Charge, QueueId};
+use crate::{Allocation, Eviction, Job, JobKey, Time};
+
+/// A job with its allocation.
+pub struct Holding {
+    pub job: Arc<Job>,
+    pub allocation: Allocation,
+    pub site: SiteId,
+    /// `None` if its ClusterQueue no longer exists.
+    pub queue: Option<QueueId>,
+    /// By pod set, how many pods it needs now.
+    pub counts: Vec<u32>,
+    pub charge: Charge,
+    pub is_stopping: bool,
+    /// Set if the planner is why it is stopping.
+    pub eviction: Option<Eviction>,
+    /// The jobs that it preempted, and those that they had. None of them may preempt it, which rules out cycles.
+    pub displaced: Vec<JobKey>,
+}
+
+/// Room and quota that are held for a preemptor while its victims stop.
+pub struct Claim {
+    pub variant: usize,
+    pub placement: Placement,
+    pub charge: Charge,
+    /// The victims that are not yet gone.
+    pub victims: BTreeSet<JobKey>,
+    pub displaced: Vec<JobKey>,
+}
+
+/// The order in which jobs are preempted: lowest priority first, then the most recently started.
+pub type Seniority = (i32, Reverse<Time>, Reverse<Time>, JobKey);
+
+#[derive(Default)]
+pub struct Running {
+    holdings: Slab<Holding>,
+    ids: HashMap<JobKey, usize>,
+    by_queue: BTreeMap<QueueId, BTreeMap<Seniority, usize>>,
+    stopping: BTreeMap<JobKey, usize>,
+}
+
+impl Holding {
+    pub fn seniority(&self) -> Seniority {
+        (self.job.priority, Reverse(self.allocation.start), Reverse(self.job.created), self.job.key.clone())
+    }
+}
+
+impl Running {
+    pub fn get(&self, job: &JobKey) -> Option<&Holding> {
+        self.ids.get(job).map(|id| &self.holdings[*id])
+    }
+
+    pub fn insert(&mut self, holding: Holding) {
+        let id = self.holdings.vacant_key();
+        self.ids.insert(holding.job.key.clone(), id);
+        if let Some(queue) = holding.queue {
+            self.by_queue.entry(queue).or_default().insert(holding.seniority(), id);
+        }
+        if holding.is_stopping {
+            self.stopping.insert(holding.job.key.clone(), id);
+        }
+        self.holdings.insert(holding);
+    }
+
+    pub fn remove(&mut self, job: &JobKey) -> Option<Holding> {
+        let holding = self.holdings.remove(self.ids.remove(job)?);
+        if let Some(jobs) = holding.queue.and_then(|queue| self.by_queue.get_mut(&queue)) {
+            jobs.remove(&holding.seniority());
+        }
+        self.stopping.remove(job);
+        Some(holding)
+    }
+
+    /// Marks a job as on its way out. Returns whether that is news.
+    pub fn stop(&mut self, job: &JobKey, eviction: Option<Eviction>) -> bool {
+        let Some(&id) = self.ids.get(job).filter(|id| !self.holdings[**id].is_stopping) else { return false };
+        self.holdings[id].is_stopping = true;
+        self.holdings[id].eviction = eviction;
+        self.stopping.insert(job.clone(), id);
+        true
+    }
+
+    pub fn into_holdings(self) -> impl Iterator<Item = Holding> {
+        self.holdings.into_iter().map(|(_, holding)| holding)
+    }
+
+    /// A queue's jobs, in the order in which they are preempted.
+    pub fn in_queue(&self, queue: QueueId) -> impl DoubleEndedIterator<Item = &Holding> {
+        self.by_queue.get(&queue).into_iter().flat_map(BTreeMap::values).map(|id| &self.holdings[*id])
+    }
+
+    pub fn count_in(&self, queue: QueueId) -> usize {
+        self.by_queue.get(&queue).map_or(0, BTreeMap::len)
+    }
+
+    pub fn stopping(&self) -> impl Iterator<Item = &Holding> {
+        self.stopping.values().map(|id| &self.holdings[*id])
+    }
+}

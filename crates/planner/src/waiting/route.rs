@@ -1,0 +1,94 @@
+//! What the quota configuration alone says about a group of jobs: its queue, and the ways in which it could be admitted.
+
+use super::GroupKey;
+use crate::fit::Gang;
+use crate::fleet::{Fleet, PodKind, Tracked};
+use crate::quota::{BUILT_IN, Charge, Choice, QueueId, Quota};
+use crate::{Inactive, Reason};
+
+pub struct Route {
+    /// `None` if its LocalQueue leads nowhere.
+    pub queue: Option<QueueId>,
+    /// In the order in which they are tried.
+    pub variants: Vec<Variant>,
+    /// Why it cannot be admitted under this configuration.
+    pub refusal: Option<Reason>,
+    /// Whether the queue lets it stand in line. Only then can it hold up a strict queue.
+    pub is_in_line: bool,
+}
+
+/// One choice of flavors.
+pub struct Variant {
+    pub choice: Choice,
+    pub charge: Charge,
+    /// By pod set.
+    pub kinds: Vec<Tracked>,
+}
+
+impl Route {
+    pub fn new(key: &GroupKey, quota: &Quota, fleet: &mut Fleet) -> Self {
+        let (queue, admission) = find_queue(key, quota, fleet);
+        let (Some(id), Ok(())) = (queue, &admission) else {
+            return Self { queue, variants: Vec::new(), refusal: admission.err(), is_in_line: false };
+        };
+        let choices = if id == BUILT_IN { Ok(vec![Choice::new()]) } else { quota.choices(id, &key.demand) };
+        match choices {
+            Ok(choices) => {
+                let variants: Vec<_> = choices.into_iter().map(|it| Variant::new(key, id, it, quota, fleet)).collect();
+                Self { queue, refusal: too_large(&variants, quota), variants, is_in_line: true }
+            }
+            Err(reason) => Self { queue, variants: Vec::new(), refusal: Some(reason), is_in_line: true },
+        }
+    }
+}
+
+impl Variant {
+    fn new(key: &GroupKey, queue: QueueId, choice: Choice, quota: &Quota, fleet: &mut Fleet) -> Self {
+        let demand = &key.demand;
+        let counts: Vec<u32> = demand.pod_sets.iter().map(|set| set.count).collect();
+        let charge = match queue {
+            BUILT_IN => quota.tree_charge(&key.leaves, demand, &counts),
+            _ => quota.queue_charge(queue, demand, &counts, &quota.record(queue, demand, &choice)),
+        };
+        let sets = demand.pod_sets.iter().enumerate();
+        let kinds = sets.map(|(index, set)| fleet.track(PodKind::new(set, &quota.flavors_of(queue, &choice, index))));
+        Self { kinds: kinds.collect(), choice, charge }
+    }
+
+    pub fn gang<'a>(&'a self, key: &'a GroupKey) -> Gang<'a> {
+        Gang { namespace: &key.namespace, demand: &key.demand, kinds: &self.kinds }
+    }
+}
+
+/// The group's queue, and whether that admits the group.
+fn find_queue(key: &GroupKey, quota: &Quota, fleet: &Fleet) -> (Option<QueueId>, Result<(), Reason>) {
+    let Some(name) = &key.local_queue else { return (Some(BUILT_IN), quota.check_leaves(&key.namespace, &key.leaves)) };
+    let Some(local) = quota.config.local_queues.get(&(key.namespace.clone(), name.clone())) else {
+        return (None, Err(Reason::UnknownQueue { queue: name.clone() }));
+    };
+    let is_active = |queue: &String, problem: Option<Inactive>| match problem {
+        None => Ok(()),
+        Some(Inactive::Stopped) => Err(Reason::QueueStopped { queue: queue.clone() }),
+        Some(cause) => Err(Reason::InactiveQueue { queue: queue.clone(), cause }),
+    };
+    let queue = quota.find_queue(&local.cluster_queue);
+    let admission = is_active(name, quota.local_problem(local)).and_then(|()| {
+        is_active(&local.cluster_queue, queue.and_then(|id| quota.accounts[id].inactive.clone()))?;
+        match queue.and_then(|id| quota.spec(id)?.namespace_selector.as_ref()) {
+            Some(selector) if selector.matches(fleet.namespace_labels(&key.namespace)) => Ok(()),
+            _ => Err(Reason::NamespaceNotAllowed { queue: local.cluster_queue.clone() }),
+        }
+    });
+    (queue, admission)
+}
+
+/// The refusal, if no variant would fit the quota even with nothing else running.
+fn too_large(variants: &[Variant], quota: &Quota) -> Option<Reason> {
+    let idle = quota.idle_books();
+    let shortages: Option<Vec<_>> = variants.iter().map(|variant| idle.first_short(&variant.charge)).collect();
+    let (line, _) = *shortages?.first()?;
+    Some(Reason::NeverFitsQuota {
+        queue: quota.owner_name(line).to_owned(),
+        resource: quota.lines[line].resource.clone(),
+    })
+}
