@@ -10,7 +10,7 @@ use roadstead_api::{legacy, names, workload};
 use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource, Scope};
 use serde_json::Value;
 
-use super::Hub;
+use super::{Hub, is_unserved};
 use crate::error::UserError;
 
 const FROM_OBJECTS: &str = "this is what the jobs' own objects say, without positions or figures";
@@ -167,6 +167,8 @@ impl Hub {
     pub async fn explain(&self, job: &StoredJob) -> anyhow::Result<QueuedJob> {
         match self.live(&format!("{}?kind={}", job.live_path()?, job.kind())).await {
             Ok(answer) => Ok(answer),
+            // The job is so new that the queue has not seen it.
+            Err(error) if error.is_not_found() && !is_unserved(&error) => Ok(job.summary()),
             Err(error) => self.fall_back(error, FROM_OBJECTS).map(|()| job.summary()),
         }
     }

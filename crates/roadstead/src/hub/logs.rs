@@ -10,7 +10,7 @@ use roadstead_api::live::{JobKind, JobState, LogOptions, QueuedJob};
 use roadstead_api::names;
 use roadstead_runtime::{ApiError, ByteStream, ObjectKey, Resource, Scope};
 
-use super::{Hub, StoredJob, Tracker, live_trouble};
+use super::{Hub, StoredJob, Tracker, is_unserved, live_trouble};
 use crate::error::UserError;
 use crate::output;
 
@@ -82,18 +82,16 @@ impl Hub {
             Ok(stream) => return Ok(Some(stream)),
             Err(error) => error,
         };
-        match state.cluster.as_deref().filter(|cluster| *cluster != names::HUB) {
-            None => self.fall_back(error, "reading the job's pods on the hub").map(|()| None),
-            Some(member) => {
-                let failure = UserError::new(format!("cannot read the logs of {} on cluster `{member}`", job.name()));
-                Err(match live_trouble(&error) {
-                    Some(_) => anyhow::Error::new(error).context(failure.with_hint(
-                        "logs on a member come through Roadstead's live API, which needs `roadstead run --webhooks on`",
-                    )),
-                    None => anyhow::Error::new(error).context(failure),
-                })
-            }
+        let cluster = state.cluster.as_deref().unwrap_or(names::HUB);
+        if cluster == names::HUB && live_trouble(&error).is_some() {
+            return self.fall_back(error, "reading the job's pods on the hub").map(|()| None);
         }
+        let failure = format!("cannot read the logs of {} on cluster `{cluster}`", job.name());
+        if is_unserved(&error) {
+            let hint = "logs on a member come through Roadstead's live API, which needs `roadstead run --webhooks on`";
+            bail!(UserError::new(failure).with_hint(hint));
+        }
+        Err(error).context(failure)
     }
 
     /// Follows the pods of one attempt, those that start later included.
@@ -154,7 +152,7 @@ impl Hub {
         match self.connection.stream(&format!("{}/log?{query}", Resource::PODS.object_path(&key)?)).await {
             Ok(stream) => copy(stream, is_prefixed.then_some(&key.name)).await,
             // One pod that has gone, or failed before its container ran, should not hide the others.
-            Err(error @ ApiError::Status { code: 400 | 404, .. }) if is_prefixed => {
+            Err(error @ ApiError::Status { code: 400 | 404, .. }) if is_prefixed && options.container.is_none() => {
                 output::warn(format_args!("cannot read the log of pod `{}`: {error}", key.name));
                 Ok(())
             }

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use self::image::ImageArgs;
 use self::prepare::{Prepared, QueueArgs};
 use crate::error::UserError;
-use crate::hub::{Hub, HubArgs, StoredJob, Tracker};
+use crate::hub::{Hub, HubArgs, StoredJob, Tracker, is_unserved};
 use crate::manifest;
 use crate::output::{self, DataFormat};
 
@@ -129,7 +129,7 @@ fn refusal(error: ApiError, object: &Prepared) -> anyhow::Error {
     let message = format!("cannot create {} from {}", object.title(), object.origin);
     let hint = if error.is_already_exists() {
         format!("choose another name, or first run `roadstead cancel {}`", object.title())
-    } else if error.is_not_found() && !error.message().contains("namespaces") {
+    } else if is_unserved(&error) {
         "the hub does not know this kind; install it with `roadstead crds | kubectl apply --server-side -f -`".into()
     } else {
         return anyhow::Error::new(error).context(message);
