@@ -43,7 +43,8 @@ pub(crate) struct State {
     pub(crate) outage: Option<Outage>,
     pub(crate) version: Option<String>,
     pub(crate) kinds: Arc<BTreeSet<String>>,
-    pub(crate) anchors_are_synced: bool,
+    /// Moves whenever the watch on anchors breaks or catches up, so that observers hear of it.
+    pub(crate) anchors_epoch: u64,
     /// `None` where no ledger runs.
     pub(crate) stock: Option<Stock>,
 }
@@ -56,7 +57,7 @@ pub(crate) struct Outage {
 
 impl State {
     pub(crate) fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, outage: None, version: None, kinds: Arc::default(), anchors_are_synced: false, stock: None }
+        Self { settings, outage: None, version: None, kinds: Arc::default(), anchors_epoch: 0, stock: None }
     }
 
     /// An outage keeps its start when its cause changes.
@@ -207,9 +208,9 @@ impl Cluster {
         self.kinds().contains(&kind_name(group, kind))
     }
 
-    /// Whether this hub's anchors there have been listed, so that the absence of one means something.
+    /// Whether the watch on this hub's anchors there is up to date, so that the absence of one means something.
     pub fn anchors_are_synced(&self) -> bool {
-        self.state.read().anchors_are_synced
+        self.anchor_index().is_some_and(Anchors::is_fresh)
     }
 
     /// This hub's anchors there.

@@ -29,7 +29,7 @@ pub trait FleetObserver: Send + Sync + 'static {
     /// A cluster is new, or replaces one of the same name whose watches should now be dropped.
     fn joined(&self, _cluster: &Arc<Cluster>) {}
 
-    /// Its reachability, settings or kinds changed, it began to leave, or its anchors have been listed.
+    /// Its reachability, settings or kinds changed, it began to leave, or the watch on its anchors broke or caught up.
     fn changed(&self, _cluster: &Arc<Cluster>) {}
 
     /// It is no longer a member.
@@ -95,7 +95,7 @@ impl Fleet {
             names.push(&member.name);
         }
         let hub_id = identify(&hub).await.context("cannot read the hub's `kube-system` namespace")?;
-        let mut state = State::new(Arc::new(Settings::plain(HUB)));
+        let mut state = State::new(Arc::new(Settings { unschedulable: options.members_only, ..Settings::plain(HUB) }));
         let survey = supervisor::Survey::take(&hub, None).await.context("cannot ask which kinds the hub serves")?;
         survey.record(&mut state);
 
@@ -287,11 +287,12 @@ impl Fleet {
     fn object_changed(self: &Arc<Self>, key: &ObjectKey) {
         let name = key.name.as_str();
         let entry = self.objects.entry(key);
-        let settings = match &entry {
+        let mut settings = match &entry {
             None => Settings::plain(name),
             Some(Ok(object)) => Settings::of(name, object),
             Some(Err(error)) => Settings { fault: Some(error.to_string()), ..Settings::plain(name) },
         };
+        settings.unschedulable |= name == HUB && self.options.members_only;
         let object = entry.clone().and_then(Result::ok);
         let origin = Origin::Secret(object.as_ref().and_then(|object| object.spec.kubeconfig_secret.clone()));
         match self.seat(name) {

@@ -58,7 +58,7 @@ pub fn rights(namespace: &str) -> Rights {
         .allow(&Resource::CONFIG_MAPS, &["get"])
 }
 
-/// What it takes to run jobs in a cluster, be it the hub or a member. Secrets cannot be listed, and RBAC is out of reach.
+/// What it takes to run jobs in the hub or a member. Secrets cannot be listed, and RBAC is out of reach.
 pub fn workload_rights() -> Rights {
     const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete"];
     Rights::new()

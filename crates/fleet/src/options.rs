@@ -12,6 +12,8 @@ pub struct FleetOptions {
     pub client: ClientOptions,
     /// Members that have no MemberCluster.
     pub static_members: Vec<StaticMember>,
+    /// Place no work on the hub, whatever its MemberCluster says.
+    pub members_only: bool,
     /// How health is checked.
     pub probe: ProbeTiming,
     /// What a kubeconfig in a Secret may do. By default it may not run credential plugins or read files, since whoever
@@ -24,6 +26,7 @@ impl Default for FleetOptions {
         Self {
             client: ClientOptions::default(),
             static_members: Vec::new(),
+            members_only: false,
             probe: ProbeTiming::default(),
             secret_trust: Trust::Tenant,
         }

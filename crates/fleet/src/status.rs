@@ -107,7 +107,7 @@ fn status_of(object: &MemberCluster, state: &State, anchors: usize, now: Timesta
         (None, Some(Stock::Loading)) => return None,
         (None, Some(Stock::Unreadable(cause))) => (false, "InventoryUnreadable", cause.clone()),
         (None, _) if state.settings.unschedulable => {
-            (true, "Unschedulable", "It answers, but takes no new jobs while `spec.unschedulable` is set".to_owned())
+            (true, "Unschedulable", "It answers, but is set to take no new jobs".to_owned())
         }
         (None, _) => (true, "Connected", "It answers, and can take jobs".to_owned()),
     };

@@ -139,8 +139,8 @@ impl Supervisor {
             // First, so that no observer finds the cluster reachable and its stale watches fresh.
             cluster.watches().inspect(|watches| watches.restart());
         }
-        let anchors_are_synced = cluster.anchor_index().is_some_and(Anchors::is_synced);
-        self.fleet.update(&self.seat, |state| (state.outage, state.anchors_are_synced) = (None, anchors_are_synced));
+        let anchors_epoch = cluster.anchor_index().map_or(0, Anchors::epoch);
+        self.fleet.update(&self.seat, |state| (state.outage, state.anchors_epoch) = (None, anchors_epoch));
 
         let interval = self.fleet.options.probe.survey_interval;
         if self.survey.as_ref().is_none_or(|survey| survey.taken.elapsed() >= interval) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use roadstead_fleet::Fleet;
-use roadstead_planner::{ClusterName, Decision, Flavor, JobKey, Options, Planner};
+use roadstead_planner::{ClusterName, Decision, JobKey, Options, Planner};
 use roadstead_runtime::{Events, Metrics, ObjectKey, Raw, Shutdown};
 use tokio::sync::{Notify, SetOnce};
 
@@ -41,10 +41,6 @@ pub trait Tenant: Send + Sync + 'static {
 pub enum Change {
     /// The answers of [`Ledger::priority`].
     PriorityClasses,
-    /// The answers of [`Ledger::flavor`].
-    Flavors,
-    /// The answers of [`Ledger::has_local_queue`].
-    LocalQueues,
     /// The answer of [`Ledger::defaults`].
     Defaults {
         /// For this namespace.
@@ -165,7 +161,7 @@ impl Ledger {
         read(&mut self.books.lock().planner)
     }
 
-    /// A job's pods on every cluster, finished ones included. Conclude nothing from those of a cluster that is not fresh.
+    /// A job's pods on every cluster, finished ones included. Trust only those of a cluster that is fresh.
     pub fn pods_of(&self, job: &JobKey) -> Vec<PodRecord> {
         self.books.lock().pods.of(job)
     }
@@ -210,11 +206,6 @@ impl Ledger {
     /// A job's priority: that of its WorkloadPriorityClass, else of its pods' PriorityClass, else of the default one.
     pub fn priority(&self, workload_class: Option<&str>, pod_class: Option<&str>) -> Result<i32, UnknownPriorityClass> {
         self.catalog.read().priorities.resolve(workload_class, pod_class)
-    }
-
-    /// The ResourceFlavor of this name.
-    pub fn flavor(&self, name: &str) -> Option<Flavor> {
-        self.catalog.read().flavor(name)
     }
 
     /// Whether this LocalQueue exists and is ours to serve.

@@ -27,14 +27,14 @@ struct Index {
     cluster: ClusterName,
     hub_id: String,
     known: Mutex<Known>,
-    on_synced: Arc<Notify>,
+    supervisor: Arc<Notify>,
 }
 
 #[derive(Default)]
 struct Known {
     by_key: BTreeMap<ObjectKey, Anchor>,
     by_job: BTreeSet<(String, ObjectKey)>,
-    is_synced: bool,
+    epoch: u64,
 }
 
 impl Known {
@@ -51,12 +51,12 @@ impl Anchors {
         cluster: &ClusterName,
         connection: Connection,
         watches: &Watches,
-        on_synced: Arc<Notify>,
+        supervisor: Arc<Notify>,
     ) -> Self {
         let hub_id = fleet.hub_id().to_owned();
         let scope = Scope::all(Resource::CONFIG_MAPS).with_labels(format!("{HUB_LABEL}={hub_id},{ANCHOR_LABEL}"));
         let (fleet, cluster) = (Arc::downgrade(fleet), cluster.clone());
-        let index = Arc::new(Index { fleet, cluster, hub_id, known: Mutex::default(), on_synced });
+        let index = Arc::new(Index { fleet, cluster, hub_id, known: Mutex::default(), supervisor });
         let watch = Mutex::new(Some(watches.subscribe(scope.clone(), index.clone())));
         Self { connection, scope, index, watch, creation: RwLock::default() }
     }
@@ -66,8 +66,13 @@ impl Anchors {
         drop(watch);
     }
 
-    pub(crate) fn is_synced(&self) -> bool {
-        self.index.known.lock().is_synced
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.watch.lock().as_ref().is_some_and(Watch::is_fresh)
+    }
+
+    /// Counts the times that the watch has broken or caught up.
+    pub(crate) fn epoch(&self) -> u64 {
+        self.index.known.lock().epoch
     }
 
     pub(crate) fn all(&self) -> Vec<Anchor> {
@@ -151,8 +156,8 @@ impl Subscriber for Index {
         removed.inspect(|anchor| self.announce(anchor));
     }
 
-    fn synced(&self) {
-        self.known.lock().is_synced = true;
-        self.on_synced.notify_one();
+    fn condition_changed(&self) {
+        self.known.lock().epoch += 1;
+        self.supervisor.notify_one();
     }
 }

@@ -158,7 +158,7 @@ impl Copy<'_> {
             Step::Done | Step::Absent | Step::Wait => {}
             Step::Create(copy) => drop(member.create(resource, &key.namespace, copy).await?),
             Step::Update(copy) => match member.replace(resource, key, copy).await {
-                // Its last owner went since it was read. For a Secret or ConfigMap the answer may also be a conflict.
+                // Its last owner went since it was read.
                 Err(error) if error.is_not_found() => return Ok(Step::Wait),
                 updated => drop(updated?),
             },

@@ -15,7 +15,7 @@ const CLUSTER_AUTHORITY: &str = "kube-root-ca.crt";
 
 const CONTAINER_LISTS: [&str; 3] = ["initContainers", "containers", "ephemeralContainers"];
 
-/// One place where a name may stand: the kind named, a JSON pointer to the reference, and its field that holds the name.
+/// Where a name may stand: the kind named, a JSON pointer to the reference, and its field that holds the name.
 type Place = (ConfigKind, &'static str, &'static str);
 
 const IN_ENV: &[Place] =

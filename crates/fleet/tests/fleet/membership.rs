@@ -106,21 +106,23 @@ pub async fn an_outage_is_noticed_and_so_is_its_end(world: &World) {
 
     let key = ObjectKey::new("team", &anchor.name);
     world.member.delete(&Resource::CONFIG_MAPS, &key, None, Propagation::Background).await.unwrap();
-    assert_eq!(east.anchors(), [anchor]);
+    assert_eq!((east.anchors(), east.anchors_are_synced()), (vec![anchor], false));
     world.relay.heal();
     world.condition("east", "Connected").await;
     assert!(Arc::ptr_eq(&world.east(), &east) && east.problem().is_none());
-    eventually("the watch has caught up", async || east.anchors().is_empty()).await;
+    eventually("the watch has caught up", async || east.anchors_are_synced()).await;
+    assert_eq!(east.anchors(), []);
 }
 
 pub async fn a_follower_connects_but_does_not_write(world: &World) {
     let member = |name: &str, kubeconfig| StaticMember { name: name.to_owned(), kubeconfig };
     let missing = world.member_plane.kubeconfig().with_extension("missing");
     let static_members = vec![member("agent", world.member_plane.kubeconfig().to_owned()), member("lost", missing)];
-    let (shutdown, options) = (Shutdown::new(), FleetOptions { static_members, ..options() });
+    let (shutdown, options) = (Shutdown::new(), FleetOptions { static_members, members_only: true, ..options() });
     let fleet = Fleet::start(world.hub.clone(), Fence::closed(), &Metrics::new("test"), &shutdown, options).await;
     let fleet = fleet.unwrap();
     assert_eq!(fleet.hub_id(), world.fleet.hub_id());
+    assert!(world.fleet.hub().settings().takes_work() && !fleet.hub().settings().takes_work());
 
     let problem = |name| fleet.cluster(name).and_then(|cluster| cluster.problem()).unwrap_or_default();
     eventually("the static member is connected", async || problem("agent").is_empty()).await;

@@ -20,10 +20,13 @@ impl Relay {
             while let Ok((mut near, _)) = listener.accept().await {
                 let mut is_open = is_open.clone();
                 tokio::spawn(async move {
+                    let carry = async {
+                        tokio::io::copy_bidirectional(&mut near, &mut TcpStream::connect(target).await?).await
+                    };
                     tokio::select! {
                         biased;
                         _ = is_open.wait_for(|is_open| !is_open) => {}
-                        _ = async { tokio::io::copy_bidirectional(&mut near, &mut TcpStream::connect(target).await?).await } => {}
+                        _ = carry => {}
                     }
                 });
             }

@@ -38,7 +38,10 @@ fn sizes_follow_the_pod_formula() {
         ),
         (
             "an absent or zero request takes the limit",
-            json!({"containers": [{"resources": {"requests": {"cpu": 0, "memory": "1Gi"}, "limits": {"cpu": 2, "memory": "2Gi", "a/gpu": 1}}}]}),
+            json!({"containers": [{"resources": {
+                "requests": {"cpu": 0, "memory": "1Gi"},
+                "limits": {"cpu": 2, "memory": "2Gi", "a/gpu": 1},
+            }}]}),
             "a/gpu=1, cpu=2, memory=1Gi",
             "a/gpu=1, cpu=2, memory=2Gi",
         ),
@@ -50,7 +53,10 @@ fn sizes_follow_the_pod_formula() {
         ),
         (
             "overhead comes on top, but makes no limit",
-            json!({"overhead": {"cpu": "100m", "memory": "1Mi"}, "containers": [{"resources": {"limits": {"cpu": 1}}}]}),
+            json!({
+                "overhead": {"cpu": "100m", "memory": "1Mi"},
+                "containers": [{"resources": {"limits": {"cpu": 1}}}],
+            }),
             "cpu=1100m, memory=1Mi",
             "cpu=1100m",
         ),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use roadstead_planner::{Flavor, QuotaConfig};
+use roadstead_planner::QuotaConfig;
 use roadstead_runtime::{ObjectKey, ObjectRef, Raw};
 use serde::Deserialize;
 use serde_json::Value;
@@ -78,10 +78,6 @@ impl Catalog {
         self.defaults.get(namespace).cloned().unwrap_or_default()
     }
 
-    pub(crate) fn flavor(&self, name: &str) -> Option<Flavor> {
-        self.queues.flavors.get(name).cloned()
-    }
-
     pub(crate) fn has_local_queue(&self, namespace: &str, name: &str) -> bool {
         !self.kueue_is_installed && self.queues.local_queues.contains_key(&(namespace.to_owned(), name.to_owned()))
     }
@@ -116,16 +112,14 @@ impl Catalog {
     pub(super) fn set_kueue_installed(&mut self, is_installed: bool) {
         if std::mem::replace(&mut self.kueue_is_installed, is_installed) != is_installed {
             self.revision += 1;
-            self.news.extend([Change::KueueInstalled, Change::LocalQueues]);
+            self.news.insert(Change::KueueInstalled);
             self.to_report.extend(self.stored.keys().cloned());
         }
     }
 
     pub(super) fn sight_flavor(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
-        if put(&mut self.queues.flavors, key.name.clone(), read("ResourceFlavor", raw).as_ref().map(convert::flavor)) {
-            self.revision += 1;
-            self.news.insert(Change::Flavors);
-        }
+        let flavor = read("ResourceFlavor", raw).as_ref().map(convert::flavor);
+        self.revision += u64::from(put(&mut self.queues.flavors, key.name.clone(), flavor));
     }
 
     pub(super) fn sight_cluster_queue(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
@@ -136,12 +130,9 @@ impl Catalog {
     }
 
     pub(super) fn sight_local_queue(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
-        let (object, count) = (read("LocalQueue", raw), self.queues.local_queues.len());
+        let object = read("LocalQueue", raw);
         let queue = object.as_ref().map(convert::local_queue);
         let has_changed = put(&mut self.queues.local_queues, (key.namespace.clone(), key.name.clone()), queue);
-        if count != self.queues.local_queues.len() {
-            self.news.insert(Change::LocalQueues);
-        }
         self.store(Reporter::LocalQueue(key.clone()), object, has_changed);
     }
 
@@ -231,10 +222,10 @@ mod tests {
     fn a_status_write_does_not_rebuild_the_planner() {
         let mut catalog = Catalog::default();
         show(&mut catalog, Catalog::sight_local_queue, "q", json!({"spec": {"clusterQueue": "a"}}));
-        assert_eq!((catalog.revision, std::mem::take(&mut catalog.news)), (1, [Change::LocalQueues].into()));
+        assert_eq!(catalog.revision, 1);
         let with_status = json!({"spec": {"clusterQueue": "a"}, "status": {"pendingWorkloads": 3}});
         show(&mut catalog, Catalog::sight_local_queue, "q", with_status);
-        assert_eq!((catalog.revision, catalog.news.len()), (1, 0));
+        assert_eq!(catalog.revision, 1);
     }
 
     #[test]

@@ -278,12 +278,17 @@ mod tests {
     #[test]
     fn a_cluster_queue_keeps_every_supported_setting() {
         let queue = cluster_queue(&json!({"spec": {
-            "resourceGroups": groups(json!({"name": "cpu", "nominalQuota": 9, "borrowingLimit": "0", "lendingLimit": "1500m"})),
+            "resourceGroups": groups(json!({
+                "name": "cpu", "nominalQuota": 9, "borrowingLimit": "0", "lendingLimit": "1500m",
+            })),
             "namespaceSelector": {},
             "cohortName": "all",
             "queueingStrategy": "StrictFIFO",
             "stopPolicy": "Hold",
-            "preemption": {"reclaimWithinCohort": "Any", "borrowWithinCohort": {"policy": "LowerPriority", "maxPriorityThreshold": 5}},
+            "preemption": {
+                "reclaimWithinCohort": "Any",
+                "borrowWithinCohort": {"policy": "LowerPriority", "maxPriorityThreshold": 5},
+            },
             "flavorFungibility": {"whenCanBorrow": "MayStopSearch", "whenCanPreempt": "TryNextFlavor"},
             "fairSharing": {"weight": "0.5"},
             "admissionScope": {"admissionMode": "NoAdmissionFairSharing"},
