@@ -1,1 +1,242 @@
-//! Holds whole jobs until they fit, then runs them on a cluster with room.
+//! Holds whole jobs until quota and nodes have room for them, then runs them on a cluster of the fleet.
+//!
+//! ```text
+//!  hub watch ──▶ workload ──▶ registry ◀──▶ ledger (decides)
+//!                                │             │
+//!                                ▼             ▼
+//!                             signals ──▶ a turn of lifecycle ──▶ job | wrapper ──▶ attempt ──▶ cluster
+//! ```
+//!
+//! Every kind of job is read into one compact `workload` record. The `registry` hands those to the ledger. Whenever
+//! anything about a job changes, it gets a `turn`, in which `lifecycle` works out the next step from the record alone.
+//! All that must survive a crash is in the job's [admission] annotation, which is written before anything is created.
+//!
+//! Every replica keeps the records, and serves the `webhook`s and the `live` API. Only the leader takes turns.
+
+mod admission;
+mod attempt;
+mod clock;
+mod job;
+mod lifecycle;
+pub mod live;
+mod manifest;
+mod metrics;
+mod registry;
+mod signals;
+mod sweep;
+mod turn;
+pub mod webhook;
+mod workload;
+mod wrapper;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use roadstead_access::{Reviewer, Seal};
+use roadstead_api::names;
+use roadstead_fleet::Fleet;
+use roadstead_ledger::Ledger;
+use roadstead_planner::JobKey;
+use roadstead_runtime::{Events, Fence, Metrics, Raw, Resource, Rights, Scope, Shutdown, Urgency, Watch, WorkQueue};
+use tokio::sync::Notify;
+
+use crate::attempt::ObjectIndex;
+use crate::metrics::QueueMetrics;
+use crate::registry::Registry;
+use crate::signals::{JobSignals, Signals};
+use crate::workload::{Kind, Workload};
+use crate::wrapper::{NodeAlarms, SettingsStore};
+
+/// Turns that may be under way at once. They spend their time waiting for API servers.
+const WORKERS: usize = 64;
+
+/// The queue's settings.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Roadstead's own namespace.
+    pub namespace: String,
+    /// How long each pod of a Job has to start, unless the Job says.
+    pub start_timeout: Duration,
+    /// How long a job is held after its first failed start.
+    pub requeue_backoff: Duration,
+}
+
+/// The means to check what users may do, which exist only where the API server calls Roadstead.
+pub struct Authority {
+    /// Asks the hub.
+    pub reviewer: Reviewer,
+    /// Marks the wrappers whose authors were checked.
+    pub seal: Seal,
+}
+
+/// What the queue shares with the rest of the process.
+pub struct Context {
+    /// The clusters.
+    pub fleet: Arc<Fleet>,
+    /// The ledger of those clusters.
+    pub ledger: Arc<Ledger>,
+    /// Events on the hub.
+    pub events: Events,
+    /// Open while this process leads.
+    pub fence: Fence,
+    /// Absent with webhooks off.
+    pub authority: Option<Authority>,
+}
+
+/// The running queue.
+pub struct Queue {
+    options: Options,
+    fleet: Arc<Fleet>,
+    ledger: Arc<Ledger>,
+    events: Events,
+    fence: Fence,
+    authority: Option<Authority>,
+    metrics: QueueMetrics,
+    started: Timestamp,
+    registry: Registry,
+    settings: Arc<SettingsStore>,
+    objects: ObjectIndex,
+    alarms: NodeAlarms,
+    /// One for each of [`Kind::ALL`].
+    watches: OnceLock<[Watch; 3]>,
+    is_synced: AtomicBool,
+    work: WorkQueue<Task>,
+    rereads: WorkQueue<JobKey>,
+    /// Wakes those who follow logs, when a job or its pods change.
+    activity: Notify,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Task {
+    Turn(JobKey),
+    Sweep(JobKey),
+}
+
+impl Queue {
+    /// Starts to load the jobs in the background, and to work on them whenever the fence opens.
+    pub fn start(context: Context, options: Options, metrics: &Metrics, shutdown: &Shutdown) -> Arc<Queue> {
+        let Context { fleet, ledger, events, fence, authority } = context;
+        let queue = Arc::new_cyclic(|queue| Queue {
+            options,
+            registry: Registry::new(ledger.clone()),
+            fleet,
+            ledger,
+            events,
+            fence,
+            authority,
+            metrics: QueueMetrics::register(metrics),
+            started: Timestamp::now(),
+            settings: Arc::default(),
+            objects: ObjectIndex::new(queue.clone()),
+            alarms: NodeAlarms::new(queue.clone()),
+            watches: OnceLock::new(),
+            is_synced: AtomicBool::new(false),
+            work: WorkQueue::new(),
+            rereads: WorkQueue::new(),
+            activity: Notify::new(),
+        });
+        shutdown.spawn(queue.clone().run(shutdown.clone()));
+        queue
+    }
+
+    /// Whether the fleet, the quota and every job are loaded.
+    pub fn is_synced(&self) -> bool {
+        self.is_synced.load(Ordering::Acquire)
+    }
+
+    async fn run(self: Arc<Self>, shutdown: Shutdown) {
+        let Some(_settings) = shutdown.unless_requested(self.load()).await else { return };
+        let reading = self.rereads.run(4, &shutdown, |job| {
+            let queue = self.clone();
+            async move { queue.reread(&job).await.map(|()| None) }
+        });
+        tokio::join!(reading, self.lead(&shutdown));
+    }
+
+    /// Loads all that a decision depends on, and returns the watch on the settings.
+    async fn load(self: &Arc<Self>) -> Watch {
+        let (watches, signals) = (self.fleet.hub_watches(), Arc::new(Signals(Arc::downgrade(self))));
+        let settings = watches.subscribe(SettingsStore::scope(&self.options.namespace), self.settings.clone());
+        // What a job asks for depends on priority classes, LimitRanges and the settings.
+        tokio::join!(settings.synced(), self.ledger.synced());
+        self.ledger.attach(signals.clone());
+        self.fleet.observe(signals);
+        let jobs = self.watches.get_or_init(|| {
+            Kind::ALL.map(|kind| {
+                let scope = Scope::all(kind.resource());
+                let scope = if kind == Kind::Job { scope.with_labels(names::QUEUE_NAME_LABEL) } else { scope };
+                watches.subscribe(scope, Arc::new(JobSignals(Arc::downgrade(self), kind)))
+            })
+        });
+        futures::future::join_all(jobs.iter().map(Watch::synced)).await;
+        self.is_synced.store(true, Ordering::Release);
+        self.ledger.open();
+        settings
+    }
+
+    async fn lead(self: &Arc<Self>, shutdown: &Shutdown) {
+        if shutdown.unless_requested(self.fence.opened()).await.is_none() {
+            return;
+        }
+        self.registry.select(|_| true).iter().for_each(|job| self.attend_to(job));
+        self.fleet.clusters().iter().for_each(|cluster| self.review(cluster.name()));
+        let work = |task| {
+            let queue = self.clone();
+            async move {
+                match task {
+                    Task::Turn(job) => lifecycle::take_turn(&queue, &job).await,
+                    Task::Sweep(job) => sweep::sweep(&queue, &job).await.map(|()| None),
+                }
+            }
+        };
+        self.work.run(WORKERS, shutdown, work).await;
+    }
+
+    async fn reread(&self, key: &JobKey) -> Result<()> {
+        let Some(known) = self.registry.get(key) else { return Ok(()) };
+        if let Some(raw) =
+            self.fleet.hub_connection().background().get_opt(&known.kind.resource(), &known.object).await?
+        {
+            let job = Arc::new(Workload::read(self, known.kind, &raw)?);
+            self.registry.correct(&job);
+            self.attend_to(&job);
+        }
+        Ok(())
+    }
+
+    fn is_leading(&self) -> bool {
+        self.is_synced() && self.fence.is_open()
+    }
+
+    /// A standby queues nothing: it looks at everything when it takes over.
+    fn add(&self, task: Task, urgency: Urgency) {
+        if self.is_leading() {
+            self.work.add(task, urgency);
+        }
+    }
+
+    fn give_turn(&self, job: &JobKey, urgency: Urgency) {
+        self.add(Task::Turn(job.clone()), urgency);
+    }
+
+    /// Shows one of our own writes to a job at once.
+    fn assume(&self, kind: Kind, written: &Raw) {
+        self.watches.get().inspect(|watches| watches[kind as usize].assume(written));
+    }
+}
+
+/// What the queue needs in the hub, for a controller whose own namespace is `namespace`.
+pub fn rights(namespace: &str) -> Rights {
+    let own = Rights::new().allow(&Resource::CONFIG_MAPS, Rights::READ).within(namespace);
+    let queued = Kind::ALL.into_iter().map(Kind::resource).fold(Rights::new(), |rights, resource| {
+        rights
+            .allow(&resource, &["get", "list", "watch", "patch"])
+            .allow_subresource(&resource, "status", &["patch"])
+            // To be the owner that blocks deletion of what it creates.
+            .allow_subresource(&resource, "finalizers", &["update"])
+    });
+    own.and(queued).allow(&Resource::JOBS, &["update"]).and(roadstead_fleet::workload_rights())
+}

@@ -1,0 +1,151 @@
+//! A Job that Kubernetes runs on the hub. It is admitted by one write, which pins its template and resumes it.
+
+use anyhow::Result;
+use roadstead_api::names;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{Job, deadline_seconds, status};
+use crate::admission::{Admission, Stop};
+use crate::attempt::Attempt;
+use crate::lifecycle::{Lifecycle, Why};
+use crate::manifest::object_at;
+use crate::turn::{Turn, Write};
+
+pub(crate) struct InPlace {
+    pub job: Job,
+    /// Absent, as it mostly is, when the template says nothing about nodes.
+    scheduling: Option<Box<Scheduling>>,
+}
+
+/// The fields of a pod spec that admission edits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Scheduling {
+    #[serde(skip_serializing_if = "Value::is_null")]
+    node_selector: Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    affinity: Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    tolerations: Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    scheduling_gates: Value,
+}
+
+impl InPlace {
+    pub(super) fn new(job: Job, template: &RawValue) -> InPlace {
+        #[derive(Deserialize)]
+        struct Template {
+            spec: Scheduling,
+        }
+        let scheduling = serde_json::from_str(template.get()).ok().map(|Template { spec }| spec);
+        InPlace { job, scheduling: scheduling.filter(|it| *it != Scheduling::default()).map(Box::new) }
+    }
+}
+
+impl Lifecycle for InPlace {
+    async fn wait(&self, turn: &Turn<'_>, why: &Why) -> Result<()> {
+        let mut status = self.job.waiting(turn, why);
+        if let Why::Unqueued = why {
+            let message = "The Job was not suspended, so it runs without waiting for quota or room; \
+                           create it with `suspend: true`, or turn Roadstead's webhooks on";
+            status = self.job.status();
+            status::set(&mut status, names::ADMITTED_CONDITION, "False", "NotSuspended", message, turn.clock.now);
+        }
+        turn.write_status(&self.job.status(), &status).await.map(drop)
+    }
+
+    fn admit(&self, turn: &Turn<'_>, admission: &mut Admission) -> Value {
+        admission.original = self.scheduling.as_ref().map(|scheduling| json!(scheduling));
+        let mut template = json!({"spec": admission.original.clone().unwrap_or_else(|| json!({}))});
+        admission.placement(turn.queue, Some(0), self.job.pinning).apply(&mut template);
+        let mut spec = json!({"suspend": false, "template": template});
+        if let Some(seconds) = deadline_seconds(turn) {
+            spec["activeDeadlineSeconds"] = seconds.into();
+        }
+        json!({"spec": spec})
+    }
+
+    async fn run(&self, attempt: &Attempt<'_>) -> Result<Option<Stop>> {
+        let old = self.job.status();
+        if let Some(stop) = self.job.edited(attempt, &old) {
+            return Ok(Some(stop));
+        }
+        let stop = self.job.supervise(attempt, &old).await?;
+        // A Job that never waited has no condition to correct, and is spared the write.
+        if stop.is_none() && status::condition(&old, names::ADMITTED_CONDITION).is_some() {
+            let mut new = old.clone();
+            status::set_admitted(&mut new, attempt.cluster_name().as_str(), attempt.turn.clock.now);
+            attempt.turn.write_status(&old, &new).await?;
+        }
+        Ok(stop)
+    }
+
+    /// The hub is never out of its own sight.
+    async fn show_unknown(&self, _turn: &Turn<'_>, _message: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn wind_down(&self, attempt: &Attempt<'_>) -> Result<bool> {
+        if !self.job.is_suspended {
+            attempt.turn.patch(json!({"spec": {"suspend": true}})).await?;
+            return Ok(false);
+        }
+        Ok(status::is_at_rest(&self.job.status()) && !attempt.has_live_pods())
+    }
+
+    async fn show_stopped(&self, turn: &Turn<'_>, stop: &Stop) -> Result<Write> {
+        turn.write_status(&self.job.status(), &self.job.stopped(turn, stop)).await
+    }
+
+    async fn release(&self, turn: &Turn<'_>, patch: Value) -> Result<Write> {
+        let Some(raw) = turn.fetch().await? else { return Ok(Write::Stale) };
+        let mut job: Value = raw.parse()?;
+        json_patch::merge(&mut job, &patch);
+        let original = turn.workload.admission.as_ref().and_then(|admission| admission.original.as_ref());
+        unpin(&mut job["spec"]["template"], original);
+        Ok(turn.replace(job).await?)
+    }
+}
+
+/// Puts back what a template said before admission.
+fn unpin(template: &mut Value, original: Option<&Value>) {
+    let ours = [names::JOB_UID_LABEL, names::ATTEMPT_LABEL, names::POD_SET_LABEL];
+    object_at(template, &["metadata", "labels"]).retain(|key, _| !ours.contains(&key.as_str()));
+    let spec = object_at(template, &["spec"]);
+    for field in ["nodeSelector", "affinity", "tolerations", "schedulingGates"] {
+        match original.and_then(|original| original.get(field)) {
+            Some(value) => spec.insert(field.to_owned(), value.clone()),
+            None => spec.remove(field),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::manifest::{Pin, Placement};
+
+    #[test]
+    fn unpinning_undoes_every_placement() {
+        let written = json!({
+            "metadata": {"labels": {"app": "a"}},
+            "spec": {"containers": [{"name": "a"}], "nodeSelector": {"os": "linux"}, "affinity": {"podAffinity": {}}},
+        });
+        let original = json!(Scheduling::deserialize(&written["spec"]).unwrap());
+        for pin in [Pin::Node("n1".into()), Pin::Gate] {
+            let mut template = written.clone();
+            Placement {
+                labels: vec![(names::JOB_UID_LABEL, "u".into())],
+                node_selector: [("pool".into(), "spot".into())].into(),
+                tolerations: vec![json!({"key": "spot"})],
+                pin: Some(pin),
+            }
+            .apply(&mut template);
+            assert_ne!(template, written);
+            unpin(&mut template, Some(&original));
+            assert_eq!(template, written);
+        }
+    }
+}

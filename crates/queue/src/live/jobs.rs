@@ -1,0 +1,187 @@
+//! Jobs, as their objects and the planner describe them together.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use roadstead_access::{Action, Identity};
+use roadstead_api::List;
+use roadstead_api::live::{JobKind, JobState, PodCounts, QueuedJob, QueuedJobList};
+use roadstead_api::names;
+use roadstead_ledger::PodPhase;
+use roadstead_runtime::ObjectKey;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Failure, amounts, authorize, explanation};
+use crate::Queue;
+use crate::admission::encode;
+use crate::lifecycle::Why;
+use crate::workload::{Body, Kind, Stage, Workload};
+
+#[derive(Deserialize)]
+pub(super) struct Which {
+    kind: Option<JobKind>,
+}
+
+pub(super) async fn list_all(state: State<Arc<Queue>>, user: Identity) -> Result<Json<QueuedJobList>, Failure> {
+    list(state, Path(String::new()), user).await
+}
+
+/// Lists the kinds that the user may list, and fails only if there is none.
+pub(super) async fn list(
+    State(queue): State<Arc<Queue>>,
+    Path(namespace): Path<String>,
+    user: Identity,
+) -> Result<Json<QueuedJobList>, Failure> {
+    let kinds =
+        permitted(&queue, &user, &Kind::ALL, |kind| Action::new("list", &kind.resource()).in_namespace(&namespace));
+    let kinds = kinds.await?;
+    let jobs = queue.registry.select(|job| {
+        job.stage != Stage::Foreign
+            && kinds.contains(&job.kind)
+            && (namespace.is_empty() || job.object.namespace == namespace)
+    });
+    let keys: Vec<_> = jobs.iter().map(|job| job.key.clone()).collect();
+    let positions = queue.ledger.read(|planner| planner.positions(&keys, roadstead_ledger::now()));
+    let described = |(job, position): (&Arc<Workload>, Option<roadstead_planner::Position>)| QueuedJob {
+        position: position.map(|position| position.place),
+        ..describe(&queue, job)
+    };
+    Ok(Json(List { items: jobs.iter().zip(positions).map(described).collect() }))
+}
+
+pub(super) async fn get(
+    State(queue): State<Arc<Queue>>,
+    Path((namespace, name)): Path<(String, String)>,
+    Query(Which { kind }): Query<Which>,
+    user: Identity,
+) -> Result<Json<QueuedJob>, Failure> {
+    let job = find(&queue, &user, &ObjectKey::new(namespace, name), kind).await?;
+    let mut described = describe(&queue, &job);
+    if let Some(explained) = queue.ledger.read(|planner| planner.explain(&job.key, roadstead_ledger::now())) {
+        if let Some(reason) = &explained.reason {
+            set_reason(&mut described, &job, Why::Planner(reason.clone()));
+        }
+        described.position = explained.position.map(|position| position.place);
+        described.explanation = Some(explanation::to_wire(&queue, &job, explained));
+    }
+    Ok(Json(described))
+}
+
+/// The job of this name that the user may read.
+pub(super) async fn find(
+    queue: &Queue,
+    user: &Identity,
+    object: &ObjectKey,
+    wanted: Option<JobKind>,
+) -> Result<Arc<Workload>, Failure> {
+    let kinds: Vec<_> = Kind::ALL.into_iter().filter(|kind| wanted.is_none_or(|it| it == wire_kind(*kind))).collect();
+    let action = |kind: Kind| Action::new("get", &kind.resource()).in_namespace(&object.namespace).named(&object.name);
+    let kinds = permitted(queue, user, &kinds, action).await?;
+    let mut found = kinds
+        .into_iter()
+        .filter_map(|kind| queue.registry.named(kind, object))
+        .filter(|job| job.stage != Stage::Foreign);
+    let (code, message) = match (found.next(), found.next()) {
+        (Some(job), other) if other.as_ref().is_none_or(|other| wire_kind(other.kind) == wire_kind(job.kind)) => {
+            return Ok(job);
+        }
+        (None, _) => (StatusCode::NOT_FOUND, format!("there is no queued job `{object}`")),
+        _ => (StatusCode::CONFLICT, format!("both a Job and an AppWrapper are named `{object}`; say which `kind`")),
+    };
+    Err(Failure { name: Some(object.name.clone()), ..Failure::new(code, message) })
+}
+
+async fn permitted(
+    queue: &Queue,
+    user: &Identity,
+    kinds: &[Kind],
+    action: impl Fn(Kind) -> Action,
+) -> Result<Vec<Kind>, Failure> {
+    let (mut allowed, mut refusal) = (Vec::new(), None);
+    for &kind in kinds {
+        match authorize(queue, user, action(kind)).await {
+            Ok(()) => allowed.push(kind),
+            Err(failure) if failure.code == StatusCode::FORBIDDEN => refusal = refusal.or(Some(failure)),
+            Err(failure) => return Err(failure),
+        }
+    }
+    refusal.filter(|_| allowed.is_empty()).map_or(Ok(allowed), Err)
+}
+
+fn wire_kind(kind: Kind) -> JobKind {
+    if kind == Kind::Job { JobKind::Job } else { JobKind::AppWrapper }
+}
+
+fn describe(queue: &Queue, job: &Workload) -> QueuedJob {
+    let mut described = QueuedJob::from_object(wire_kind(job.kind), &outline(job));
+    if let Ok(request) = &job.request {
+        described.priority = Some(request.priority);
+        // A Job that is nearly done asks for few pods, but is known by its full size.
+        if let ([pod_set], Kind::Job) = (request.demand.pod_sets.as_slice(), job.kind) {
+            described.requests = amounts(&pod_set.requests.times(described.pods.wanted));
+        } else {
+            described.requests = amounts(&request.demand.total());
+            described.pods.wanted = request.demand.pod_sets.iter().map(|set| set.count).fold(0, u32::saturating_add);
+        }
+    }
+    if let Some(admission) = &job.admission {
+        described.cluster_queue.clone_from(&admission.allocation.cluster_queue);
+        described.admitted_at = jiff::Timestamp::from_millisecond(admission.allocation.start.0).ok().map(Time);
+    } else if let Some(name) = &job.queue {
+        let key = (job.object.namespace.clone(), name.clone());
+        let behind = |planner: &mut roadstead_planner::Planner| {
+            Some(planner.quota().local_queues.get(&key)?.cluster_queue.clone())
+        };
+        described.cluster_queue = queue.ledger.read(behind);
+    }
+    match (job.stage, &job.request, &job.body) {
+        (Stage::Waiting, Err(invalid), _) => set_reason(&mut described, job, Why::Invalid(invalid.clone())),
+        (Stage::Waiting, ..) => {
+            if let Some(reason) = queue.ledger.read(|planner| planner.reason(&job.key)) {
+                set_reason(&mut described, job, Why::Planner(reason));
+            }
+        }
+        // Its status has no counts.
+        (Stage::Admitted, _, Body::Components(_)) if described.state != JobState::Unknown => {
+            let pods = queue.ledger.pods_of(&job.key);
+            let count = |phase| pods.iter().filter(|pod| pod.phase == phase).count().try_into().unwrap_or(u32::MAX);
+            let [pending, running, succeeded, failed] =
+                [PodPhase::Pending, PodPhase::Running, PodPhase::Succeeded, PodPhase::Failed].map(count);
+            described.pods = PodCounts { pending, running, succeeded, failed, ..described.pods };
+        }
+        _ => {}
+    }
+    described
+}
+
+fn set_reason(described: &mut QueuedJob, job: &Workload, why: Why) {
+    let (reason, message) = why.describe(job.requeue.as_deref());
+    (described.reason, described.message) = (Some(reason.to_owned()), Some(message));
+}
+
+/// As much of the object as the record holds, so that it is read just as the command line reads it without us.
+fn outline(job: &Workload) -> serde_json::Value {
+    let (spec, status) = match &job.body {
+        Body::InPlace(in_place) => (in_place.job.spec_outline(), json!(in_place.job.status())),
+        Body::Copied(copied) => (copied.0.spec_outline(), json!(copied.0.status())),
+        Body::Mcad(wrapper) => (json!({}), json!(wrapper.status)),
+        Body::Components(wrapper) => (json!({"components": []}), json!(wrapper.status)),
+    };
+    let metadata = json!({
+        "name": job.object.name,
+        "namespace": job.object.namespace,
+        "uid": job.uid(),
+        "creationTimestamp": job.created,
+        "deletionTimestamp": (job.stage == Stage::Deleting).then_some(job.created),
+        "labels": {names::QUEUE_NAME_LABEL: job.queue},
+        "annotations": {
+            names::ADMISSION_ANNOTATION: job.admission.as_ref().map(encode),
+            names::REQUEUE_ANNOTATION: job.requeue.as_ref().map(encode),
+        },
+    });
+    json!({"metadata": metadata, "spec": spec, "status": status})
+}

@@ -1,0 +1,248 @@
+//! Every job's latest record, kept in step with the planner.
+//!
+//! The planner is told of a change under this lock, and asked for a grant under it. So a worker never pairs one version
+//! of a job with room that was granted to another. Lock order: the registry, then the ledger.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use roadstead_ledger::Ledger;
+use roadstead_planner::{Allocation, Demand, JobKey, Time};
+use roadstead_runtime::ObjectKey;
+
+use crate::admission::{Stop, Then, reason};
+use crate::clock::Onsets;
+use crate::workload::{Kind, Stage, Workload};
+
+pub(crate) struct Registry {
+    ledger: Arc<Ledger>,
+    jobs: Mutex<Jobs>,
+    demands: Mutex<Demands>,
+}
+
+#[derive(Default)]
+struct Jobs {
+    by_key: HashMap<JobKey, Arc<Workload>>,
+    by_name: BTreeMap<(ObjectKey, Kind), Arc<Workload>>,
+    /// Granted room, with the admission still to be written.
+    unwritten: HashSet<JobKey>,
+    /// To be stopped, with the stop still to be written.
+    evictions: HashMap<JobKey, Stop>,
+    /// Deleted, but charged until their pods are gone.
+    departed: HashSet<JobKey>,
+    onsets: HashMap<JobKey, Onsets>,
+}
+
+#[derive(Default)]
+struct Demands {
+    distinct: HashSet<Arc<Demand>>,
+    prune_at: usize,
+}
+
+/// All that one turn of work on a job starts from.
+pub(crate) struct Snapshot {
+    pub workload: Arc<Workload>,
+    /// The room that the planner holds for a waiting job.
+    pub grant: Option<Allocation>,
+    pub eviction: Option<Stop>,
+    pub onsets: Onsets,
+}
+
+impl Registry {
+    pub fn new(ledger: Arc<Ledger>) -> Registry {
+        Registry { ledger, jobs: Mutex::default(), demands: Mutex::default() }
+    }
+
+    /// The one copy of `demand` that jobs share. A sweep of thousands of jobs has a handful of shapes.
+    pub fn intern(&self, demand: Demand) -> Arc<Demand> {
+        let mut demands = self.demands.lock();
+        if let Some(shared) = demands.distinct.get(&demand) {
+            return shared.clone();
+        }
+        if demands.distinct.len() >= demands.prune_at {
+            demands.distinct.retain(|shared| Arc::strong_count(shared) > 1);
+            demands.prune_at = 2 * demands.distinct.len() + 64;
+        }
+        let shared = Arc::new(demand);
+        demands.distinct.insert(shared.clone());
+        shared
+    }
+
+    /// Records a newer version of a job, and returns the one before. `is_leading` says that any admission which this
+    /// process did not grant is a late write by a deposed leader.
+    pub fn put(&self, new: &Arc<Workload>, is_leading: bool) -> Option<Arc<Workload>> {
+        self.put_locked(&mut self.jobs.lock(), new, is_leading)
+    }
+
+    /// Records a second reading of the same version, unless a newer one has come meanwhile.
+    pub fn correct(&self, new: &Arc<Workload>) {
+        let mut jobs = self.jobs.lock();
+        if jobs.by_key.get(&new.key).is_some_and(|old| old.resource_version == new.resource_version) {
+            self.put_locked(&mut jobs, new, false);
+        }
+    }
+
+    fn put_locked(&self, jobs: &mut Jobs, new: &Arc<Workload>, is_leading: bool) -> Option<Arc<Workload>> {
+        let key = &new.key;
+        jobs.by_name.insert((new.object.clone(), new.kind), new.clone());
+        let old = jobs.by_key.insert(key.clone(), new.clone());
+        if let Some(admission) = new.holding() {
+            jobs.unwritten.remove(key);
+            let is_overbooked = self.ledger.change(|planner| {
+                let is_news = planner.allocation(key) != Some(&admission.allocation);
+                if is_news {
+                    planner.restore(new.for_planner(), admission.allocation.clone());
+                }
+                if admission.stop.is_some() {
+                    planner.stopping(key);
+                }
+                is_news && is_leading && !admission.allocation.pod_sets.is_empty() && planner.is_overbooked(key)
+            });
+            if is_overbooked {
+                let message = "An earlier leader admitted it to room that was no longer free";
+                jobs.evictions.insert(key.clone(), Stop::new(Then::Requeue, reason::OVERBOOKED, message));
+            }
+        } else if new.stage == Stage::Waiting && new.request.is_ok() {
+            let is_same = |old: &Arc<Workload>| {
+                (old.stage, &old.request, &old.queue, &old.requeue)
+                    == (new.stage, &new.request, &new.queue, &new.requeue)
+            };
+            // Submitting again would give back a grant, and most changes to a waiting job are to its status.
+            if !old.as_ref().is_some_and(is_same) {
+                jobs.forget(key);
+                self.ledger.change(|planner| planner.submit(new.for_planner()));
+            }
+        } else if new.stage == Stage::Deleting && old.as_ref().is_some_and(|old| old.holding().is_some()) {
+            self.depart(jobs, key);
+        } else if !jobs.departed.contains(key) {
+            jobs.forget(key);
+            self.ledger.change(|planner| planner.remove(key));
+        }
+        old
+    }
+
+    /// Forgets a job that is gone.
+    pub fn remove(&self, kind: Kind, object: &ObjectKey) -> Option<Arc<Workload>> {
+        let mut jobs = self.jobs.lock();
+        let old = jobs.by_name.remove(&(object.clone(), kind))?;
+        jobs.by_key.remove(&old.key);
+        self.depart(&mut jobs, &old.key);
+        Some(old)
+    }
+
+    fn depart(&self, jobs: &mut Jobs, key: &JobKey) {
+        jobs.forget(key);
+        if self
+            .ledger
+            .pods_of(key)
+            .iter()
+            .any(|pod| !pod.phase.is_finished() && self.ledger.is_fresh(pod.cluster.as_str()))
+        {
+            jobs.departed.insert(key.clone());
+            self.ledger.change(|planner| planner.stopping(key));
+        } else {
+            jobs.departed.remove(key);
+            self.ledger.change(|planner| planner.remove(key));
+        }
+    }
+
+    /// Frees the room of a deleted job, or with `None` of every one, if its pods have gone or are out of sight.
+    pub fn settle_departed(&self, key: Option<&JobKey>) {
+        let mut jobs = self.jobs.lock();
+        let keys: Vec<JobKey> = match key {
+            Some(key) => jobs.departed.get(key).into_iter().cloned().collect(),
+            None => jobs.departed.iter().cloned().collect(),
+        };
+        keys.iter().for_each(|key| self.depart(&mut jobs, key));
+    }
+
+    /// Notes that the planner granted room to a job.
+    pub fn granted(&self, key: &JobKey) {
+        let mut jobs = self.jobs.lock();
+        if jobs.by_key.get(key).is_some_and(|workload| workload.stage == Stage::Waiting) {
+            jobs.evictions.remove(key);
+            jobs.unwritten.insert(key.clone());
+        }
+    }
+
+    /// Notes that the planner wants a job's room back.
+    pub fn evict(&self, key: &JobKey, stop: Stop) {
+        let mut jobs = self.jobs.lock();
+        if jobs.by_key.contains_key(key) {
+            jobs.evictions.insert(key.clone(), stop);
+        }
+    }
+
+    /// Gives back a grant that was not used, and holds the job until `not_before`.
+    pub fn decline(&self, key: &JobKey, not_before: Option<Time>) {
+        let mut jobs = self.jobs.lock();
+        let Some(workload) = jobs.by_key.get(key).filter(|it| it.stage == Stage::Waiting && it.request.is_ok()) else {
+            return;
+        };
+        let mut job = workload.for_planner();
+        job.not_before = job.not_before.max(not_before);
+        jobs.forget(key);
+        self.ledger.change(|planner| planner.submit(job));
+    }
+
+    /// Stops counting a grant against the planner's pace, so that a job whose writes keep failing stalls no other.
+    pub fn step_aside(&self, key: &JobKey) {
+        if self.jobs.lock().unwritten.remove(key) {
+            self.ledger.wake();
+        }
+    }
+
+    /// How many admissions are decided and not yet written.
+    pub fn unwritten(&self) -> usize {
+        self.jobs.lock().unwritten.len()
+    }
+
+    /// Whether the planner holds room for this waiting job.
+    pub fn is_granted(&self, key: &JobKey) -> bool {
+        self.ledger.read(|planner| planner.allocation(key).is_some())
+    }
+
+    /// Begins a turn. [`Self::remember`] ends it.
+    pub fn snapshot(&self, key: &JobKey) -> Option<Snapshot> {
+        let mut jobs = self.jobs.lock();
+        let workload = jobs.by_key.get(key)?.clone();
+        let grant = (workload.stage == Stage::Waiting)
+            .then(|| self.ledger.read(|planner| planner.allocation(key).cloned()))
+            .flatten();
+        if grant.is_none() && jobs.unwritten.remove(key) {
+            self.ledger.wake();
+        }
+        let (eviction, onsets) = (jobs.evictions.get(key).cloned(), jobs.onsets.remove(key).unwrap_or_default());
+        Some(Snapshot { workload, grant, eviction, onsets })
+    }
+
+    /// Keeps the onsets of an admitted job's troubles for its next turn.
+    pub fn remember(&self, key: &JobKey, onsets: Onsets) {
+        let mut jobs = self.jobs.lock();
+        if !onsets.is_empty() && jobs.by_key.get(key).is_some_and(|workload| workload.stage == Stage::Admitted) {
+            jobs.onsets.insert(key.clone(), onsets);
+        }
+    }
+
+    pub fn get(&self, key: &JobKey) -> Option<Arc<Workload>> {
+        self.jobs.lock().by_key.get(key).cloned()
+    }
+
+    pub fn named(&self, kind: Kind, object: &ObjectKey) -> Option<Arc<Workload>> {
+        self.jobs.lock().by_name.get(&(object.clone(), kind)).cloned()
+    }
+
+    /// The jobs that `wanted` selects, by namespace and name.
+    pub fn select(&self, wanted: impl Fn(&Workload) -> bool) -> Vec<Arc<Workload>> {
+        self.jobs.lock().by_name.values().filter(|workload| wanted(workload)).cloned().collect()
+    }
+}
+
+impl Jobs {
+    fn forget(&mut self, key: &JobKey) {
+        self.unwritten.remove(key);
+        self.evictions.remove(key);
+        self.onsets.remove(key);
+    }
+}

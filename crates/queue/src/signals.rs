@@ -1,0 +1,178 @@
+//! What the queue hears from the hub, the ledger and the fleet, and which jobs get a turn for it.
+//!
+//! All of this runs under somebody else's lock. So it only updates records and queues keys, and makes no call.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use roadstead_fleet::anchor::Anchor;
+use roadstead_fleet::{Cluster, FleetObserver};
+use roadstead_ledger::{Change, Tenant, job_key};
+use roadstead_planner::{ClusterName, Decision, JobKey, PreemptionReason};
+use roadstead_runtime::{ObjectKey, ObjectRef, Raw, Subscriber, Urgency};
+
+use crate::admission::{Stop, Then, reason};
+use crate::manifest::{NAME_LIMIT, shorten};
+use crate::workload::{Invalid, Kind, Stage, Workload};
+use crate::{Queue, Task, WORKERS};
+
+/// A job that starts within this time is spared the write that would say why it waited.
+const SHORT_WAIT: Duration = Duration::from_millis(500);
+
+/// Hears of the jobs of one kind.
+pub(crate) struct JobSignals(pub Weak<Queue>, pub Kind);
+
+/// Hears of everything else.
+pub(crate) struct Signals(pub Weak<Queue>);
+
+impl Subscriber for JobSignals {
+    fn apply(&self, raw: &Raw) {
+        let (Some(queue), kind) = (self.0.upgrade(), self.1) else { return };
+        let workload = match Workload::read(&queue, kind, raw) {
+            Ok(workload) => Arc::new(workload),
+            Err(error) => {
+                tracing::warn!(job = %raw.key(), "cannot read the job: {error}");
+                let message = format!("Roadstead cannot read this job: {error}");
+                return queue.events.warning(&ObjectRef::of(&kind.resource(), raw), "Unreadable", message);
+            }
+        };
+        let old = queue.registry.put(&workload, queue.is_leading());
+        if old.is_none() && kind != Kind::Job {
+            queue.ledger.alias(raw.namespace(), shorten(raw.name(), NAME_LIMIT), workload.key.clone());
+        }
+        if old.is_some_and(|old| old.admission.is_some() && old.stage != workload.stage) {
+            queue.add(Task::Sweep(workload.key.clone()), Urgency::Routine);
+        }
+        queue.attend_to(&workload);
+    }
+
+    fn delete(&self, object: &ObjectKey) {
+        let Some(queue) = self.0.upgrade() else { return };
+        let Some(old) = queue.registry.remove(self.1, object) else { return };
+        if self.1 != Kind::Job {
+            queue.ledger.unalias(&object.namespace, shorten(&object.name, NAME_LIMIT), &old.key);
+        }
+        if old.attempts() > 0 {
+            queue.add(Task::Sweep(old.key.clone()), Urgency::Urgent);
+        }
+        queue.activity.notify_waiters();
+    }
+}
+
+impl Tenant for Signals {
+    /// Enough to keep every worker busy, and few enough that an urgent newcomer is not decided behind a long line.
+    fn appetite(&self) -> usize {
+        self.0.upgrade().map_or(0, |queue| (2 * WORKERS).saturating_sub(queue.registry.unwritten()))
+    }
+
+    fn decided(&self, decision: Decision) {
+        let Some(queue) = self.0.upgrade() else { return };
+        match decision {
+            Decision::Admit { job, .. } => {
+                queue.registry.granted(&job);
+                queue.give_turn(&job, Urgency::Urgent);
+            }
+            Decision::Preempt { victim, by, reason } => {
+                let by = by.and_then(|by| queue.registry.get(&by)).map(|by| by.object.to_string());
+                queue.registry.evict(&victim, preemption(by, reason));
+                queue.give_turn(&victim, Urgency::Urgent);
+            }
+        }
+    }
+
+    fn pods_changed(&self, job: &JobKey) {
+        let Some(queue) = self.0.upgrade() else { return };
+        queue.registry.settle_departed(Some(job));
+        queue.give_turn(job, Urgency::Urgent);
+        queue.activity.notify_waiters();
+    }
+
+    fn reasons_changed(&self) {
+        let Some(queue) = self.0.upgrade() else { return };
+        for (job, reason) in queue.ledger.read(|planner| planner.take_changed_reasons(usize::MAX)) {
+            let delay = if reason.passes_by_itself() { SHORT_WAIT } else { Duration::ZERO };
+            queue.work.add_after(Task::Turn(job), delay, Urgency::Routine);
+        }
+    }
+
+    fn changed(&self, change: &Change) {
+        let Some(queue) = self.0.upgrade() else { return };
+        match change {
+            Change::PriorityClasses => queue.read_again(|job| matches!(job.request, Err(Invalid::Setting(_)))),
+            Change::Defaults { namespace } => {
+                queue.read_again(|job| job.stage == Stage::Waiting && job.object.namespace == *namespace);
+            }
+            Change::KueueInstalled => queue.read_again(|job| job.stage != Stage::Finished),
+            Change::Freshness { cluster } => queue.review(cluster),
+            Change::Stranded { jobs } => jobs.iter().for_each(|job| queue.give_turn(job, Urgency::Urgent)),
+        }
+    }
+}
+
+fn preemption(by: Option<String>, why: PreemptionReason) -> Stop {
+    let message = match &by {
+        Some(by) => format!("Preempted by {by} {why}"),
+        None => format!("Preempted {why}"),
+    };
+    Stop { preempted_by: by, ..Stop::new(Then::Requeue, reason::PREEMPTED, message) }
+}
+
+impl FleetObserver for Signals {
+    fn joined(&self, cluster: &Arc<Cluster>) {
+        self.left(cluster.name());
+    }
+
+    fn changed(&self, cluster: &Arc<Cluster>) {
+        self.0.upgrade().inspect(|queue| queue.review(cluster.name()));
+    }
+
+    fn left(&self, cluster: &ClusterName) {
+        let Some(queue) = self.0.upgrade() else { return };
+        queue.objects.forget(cluster);
+        queue.alarms.forget(cluster);
+        queue.review(cluster);
+    }
+
+    fn anchor_changed(&self, _cluster: &ClusterName, anchor: &Anchor) {
+        let job = job_key(&anchor.namespace, &anchor.spec.job_uid);
+        self.0.upgrade().inspect(|queue| queue.add(Task::Sweep(job), Urgency::Routine));
+    }
+}
+
+impl Queue {
+    /// Gives a job the turn that its latest version calls for.
+    pub(crate) fn attend_to(&self, job: &Workload) {
+        match job.stage {
+            Stage::Foreign => {}
+            Stage::Waiting if job.request.is_ok() && !self.registry.is_granted(&job.key) => {
+                // A new job gets its first turn when the planner has something to say of it.
+                if self.is_leading() && (job.requeue.is_some() || self.ledger.read(|it| it.reason(&job.key)).is_some())
+                {
+                    self.work.add_after(Task::Turn(job.key.clone()), SHORT_WAIT, Urgency::Routine);
+                }
+            }
+            Stage::Unqueued | Stage::Finished => self.give_turn(&job.key, Urgency::Routine),
+            _ => self.give_turn(&job.key, Urgency::Urgent),
+        }
+        self.activity.notify_waiters();
+    }
+
+    /// Looks again at everything that depends on a cluster.
+    pub(crate) fn review(&self, cluster: &ClusterName) {
+        self.registry.settle_departed(None);
+        self.give_turns_on(cluster);
+        for anchor in self.fleet.cluster(cluster.as_str()).iter().flat_map(|cluster| cluster.anchors()) {
+            self.add(Task::Sweep(job_key(&anchor.namespace, &anchor.spec.job_uid)), Urgency::Routine);
+        }
+    }
+
+    pub(crate) fn give_turns_on(&self, cluster: &ClusterName) {
+        let is_there = |job: &Workload| job.admission.as_ref().is_some_and(|it| it.allocation.cluster == *cluster);
+        self.registry.select(is_there).iter().for_each(|job| self.attend_to(job));
+    }
+
+    /// A record holds what a job came to under the settings of the time, and not the object that it came from.
+    fn read_again(&self, is_affected: impl Fn(&Workload) -> bool) {
+        self.registry.select(is_affected).iter().for_each(|job| self.rereads.add(job.key.clone(), Urgency::Urgent));
+    }
+}

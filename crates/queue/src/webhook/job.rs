@@ -1,0 +1,51 @@
+//! The hooks on Jobs.
+
+use roadstead_api::names;
+
+use super::{Review, Verdict};
+use crate::Queue;
+
+/// Holds a new Job for the queue and, where there are members, frees it to run on one.
+pub(super) fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
+    review.start_afresh();
+    let manager = review.object["spec"]["managedBy"].as_str().map(str::to_owned);
+    let is_anothers =
+        manager.as_deref().is_some_and(|by| ![names::MANAGED_BY_QUEUE, names::MANAGED_BY_JOB_CONTROLLER].contains(&by));
+    if is_anothers || queue.ledger.kueue_is_installed() {
+        return Ok(());
+    }
+    if !is_part_of_something(review) {
+        review.use_default_queue(queue);
+    }
+    if review.queue_name(queue).is_some() {
+        review.suspend();
+        if manager.is_none() && queue.fleet.has_members() {
+            review.object["spec"]["managedBy"] = names::MANAGED_BY_QUEUE.into();
+        }
+    }
+    Ok(())
+}
+
+/// A Job made by a JobSet or the like is its owner's business. A CronJob only starts Jobs, and is no such owner.
+fn is_part_of_something(review: &Review) -> bool {
+    let mut owners = review.object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    owners.any(|owner| owner["controller"] == true && owner["kind"] != "CronJob")
+}
+
+pub(super) fn validate(queue: &Queue, review: &Review) -> Verdict {
+    let manager = review.object["spec"]["managedBy"].as_str().unwrap_or(names::MANAGED_BY_JOB_CONTROLLER);
+    review.guard_state()?;
+    if queue.ledger.kueue_is_installed()
+        || ![names::MANAGED_BY_QUEUE, names::MANAGED_BY_JOB_CONTROLLER].contains(&manager)
+    {
+        return Ok(());
+    }
+    review.guard_suspension()?;
+    if manager == names::MANAGED_BY_QUEUE && review.label(names::QUEUE_NAME_LABEL).is_none() {
+        return Err(format!("only Roadstead can run this Job, so it needs the label `{}`", names::QUEUE_NAME_LABEL));
+    }
+    if review.is_admitted() && review.changes(&["spec", "parallelism"]) {
+        return Err("`spec.parallelism` cannot change once the Job is admitted".to_owned());
+    }
+    Ok(())
+}

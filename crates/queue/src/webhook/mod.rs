@@ -1,0 +1,218 @@
+//! What the API server asks of the queue before it stores a job.
+//!
+//! The hooks fail closed for what is meant for the queue, so nothing slips past quota while Roadstead is down. They are
+//! not called, or fail open, for everything else. Roadstead's own updates skip them, so an admission is one round trip.
+
+mod job;
+mod kueue;
+mod wrapper;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::routing::post;
+use axum::{Json, Router};
+use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::core::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use roadstead_access::Identity;
+use roadstead_api::names::{self, DEFAULT_QUEUE};
+use roadstead_runtime::{FailurePolicy, Hook, HookKind};
+use serde_json::{Value, json};
+
+pub use self::kueue::{CONVERSION_PATH, conversion_rights, serve_v1beta1};
+use crate::Queue;
+use crate::manifest::{add_labels, object_at};
+use crate::workload::Kind;
+
+const MUTATE_JOB: &str = "/mutate-batch-v1-job";
+const VALIDATE_JOB: &str = "/validate-batch-v1-job";
+const MUTATE_WRAPPER: &str = "/mutate-workload-codeflare-dev-v1beta2-appwrapper";
+const VALIDATE_WRAPPER: &str = "/validate-workload-codeflare-dev-v1beta2-appwrapper";
+
+/// The hooks to register, for a controller that the hub knows as `username`.
+pub fn hooks(username: &str) -> Vec<Hook> {
+    let rules = |kinds: &[Kind], operations: &[&str]| -> Vec<RuleWithOperations> {
+        let rule = |kind: &Kind| RuleWithOperations {
+            api_groups: Some(vec![kind.resource().group.into()]),
+            api_versions: Some(vec!["*".to_owned()]),
+            resources: Some(vec![kind.resource().plural.into()]),
+            operations: Some(operations.iter().map(|&operation| operation.to_owned()).collect()),
+            scope: Some("Namespaced".to_owned()),
+        };
+        kinds.iter().map(rule).collect()
+    };
+    let with_queue_label = |operator: &str| {
+        let requirement =
+            LabelSelectorRequirement { key: names::QUEUE_NAME_LABEL.into(), operator: operator.into(), values: None };
+        Some(LabelSelector { match_expressions: Some(vec![requirement]), match_labels: None })
+    };
+    let condition = |name: &str, expression: String| MatchCondition { name: name.to_owned(), expression };
+    let not_ours = condition("not-roadstead", format!("request.userInfo.username != {}", json!(username)));
+    let not_our_update =
+        condition("not-roadstead", format!("request.operation == 'CREATE' || {}", not_ours.expression));
+    // The garbage collector must be able to remove its finalizers while Roadstead is down.
+    let not_deleting = condition("not-being-deleted", "!has(object.metadata.deletionTimestamp)".to_owned());
+    let hook = |kind, name: &str, path: &str, rules| Hook {
+        kind,
+        name: format!("{name}.queue.roadstead.dev"),
+        path: path.to_owned(),
+        rules,
+        match_conditions: vec![not_our_update.clone(), not_deleting.clone()],
+        ..Hook::default()
+    };
+    let (job, wrappers) = (&[Kind::Job], &[Kind::AppWrapper, Kind::LegacyAppWrapper]);
+    vec![
+        Hook {
+            object_selector: with_queue_label("Exists"),
+            ..hook(HookKind::Mutating, "jobs", MUTATE_JOB, rules(job, &["CREATE"]))
+        },
+        Hook {
+            object_selector: with_queue_label("DoesNotExist"),
+            match_conditions: vec![not_ours],
+            failure_policy: FailurePolicy::Ignore,
+            ..hook(HookKind::Mutating, "unlabelled-jobs", MUTATE_JOB, rules(job, &["CREATE"]))
+        },
+        Hook {
+            object_selector: with_queue_label("Exists"),
+            ..hook(HookKind::Validating, "jobs", VALIDATE_JOB, rules(job, &["UPDATE"]))
+        },
+        hook(HookKind::Mutating, "appwrappers", MUTATE_WRAPPER, rules(wrappers, &["CREATE", "UPDATE"])),
+        hook(HookKind::Validating, "appwrappers", VALIDATE_WRAPPER, rules(wrappers, &["CREATE", "UPDATE"])),
+    ]
+}
+
+/// Serves the [`hooks`], and the conversion of Kueue's objects.
+pub fn router(queue: Arc<Queue>) -> Router {
+    let route = |check: Check| post(move |State(queue): State<Arc<Queue>>, Json(body)| answer(queue, check, body));
+    Router::new()
+        .route(MUTATE_JOB, route(Check::MutateJob))
+        .route(VALIDATE_JOB, route(Check::ValidateJob))
+        .route(MUTATE_WRAPPER, route(Check::MutateWrapper))
+        .route(VALIDATE_WRAPPER, route(Check::ValidateWrapper))
+        .route(CONVERSION_PATH, post(kueue::convert))
+        .with_state(queue)
+}
+
+#[derive(Clone, Copy)]
+enum Check {
+    MutateJob,
+    ValidateJob,
+    MutateWrapper,
+    ValidateWrapper,
+}
+
+/// One write that is under review. A hook edits `object`, adds warnings, or refuses with a sentence for the user.
+struct Review {
+    user: Identity,
+    namespace: String,
+    object: Value,
+    /// Absent when the object is being created.
+    old: Option<Value>,
+    warnings: Vec<String>,
+}
+
+type Verdict = Result<(), String>;
+
+async fn answer(
+    queue: Arc<Queue>,
+    check: Check,
+    body: AdmissionReview<DynamicObject>,
+) -> Json<AdmissionReview<DynamicObject>> {
+    let request: AdmissionRequest<DynamicObject> = match body.try_into() {
+        Ok(request) => request,
+        Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
+    };
+    let (mut response, submitted) = (AdmissionResponse::from(&request), json!(request.object));
+    let mut review = Review {
+        user: Identity::from(&request.user_info),
+        namespace: request.namespace.unwrap_or_default(),
+        object: submitted.clone(),
+        old: request.old_object.map(|old| json!(old)),
+        warnings: Vec::new(),
+    };
+    let verdict = match check {
+        _ if !submitted.is_object() => Err("the request holds no object".to_owned()),
+        _ if !queue.is_synced() => Err("Roadstead is starting; try again in a moment".to_owned()),
+        Check::MutateJob => job::mutate(&queue, &mut review),
+        Check::ValidateJob => job::validate(&queue, &review),
+        Check::MutateWrapper => wrapper::mutate(&queue, &mut review).await,
+        Check::ValidateWrapper => wrapper::validate(&queue, &mut review),
+    };
+    response.warnings = Some(review.warnings).filter(|warnings| !warnings.is_empty());
+    let patch = json_patch::diff(&submitted, &review.object);
+    let response = match verdict {
+        Err(refusal) => response.deny(refusal),
+        Ok(()) if patch.is_empty() => response,
+        Ok(()) => response.clone().with_patch(patch).unwrap_or_else(|error| response.deny(error)),
+    };
+    Json(response.into_review())
+}
+
+/// The annotations in which the queue keeps its state.
+const STATE: [&str; 2] = [names::ADMISSION_ANNOTATION, names::REQUEUE_ANNOTATION];
+
+impl Review {
+    fn label(&self, key: &str) -> Option<&str> {
+        self.object["metadata"]["labels"][key].as_str()
+    }
+
+    /// Whether the write changes the field at `path`.
+    fn changes(&self, path: &[&str]) -> bool {
+        let at = |object| path.iter().fold(object, |value: &Value, step| &value[*step]);
+        self.old.as_ref().is_some_and(|old| at(old) != at(&self.object))
+    }
+
+    fn is_admitted(&self) -> bool {
+        self.old.as_ref().is_some_and(|old| old["metadata"]["annotations"][names::ADMISSION_ANNOTATION].is_string())
+    }
+
+    /// A new object may have been made from a dump of an old one.
+    fn start_afresh(&mut self) {
+        if let Some(annotations) = self.object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+            annotations.retain(|key, _| !STATE.contains(&key.as_str()));
+        }
+    }
+
+    /// Puts a new job that names no queue into the namespace's `default` one, if there is one.
+    fn use_default_queue(&mut self, queue: &Queue) {
+        if self.label(names::QUEUE_NAME_LABEL).is_none() && queue.ledger.has_local_queue(&self.namespace, DEFAULT_QUEUE)
+        {
+            add_labels(&mut self.object, [(names::QUEUE_NAME_LABEL, DEFAULT_QUEUE)]);
+        }
+    }
+
+    /// The LocalQueue that the job names, with a warning if it does not exist.
+    fn queue_name(&mut self, queue: &Queue) -> Option<String> {
+        let name = self.label(names::QUEUE_NAME_LABEL).filter(|_| !queue.ledger.kueue_is_installed())?.to_owned();
+        if !queue.ledger.has_local_queue(&self.namespace, &name) {
+            self.warnings.push(format!("LocalQueue `{name}` does not exist; the job waits until it does"));
+        }
+        Some(name)
+    }
+
+    fn suspend(&mut self) {
+        object_at(&mut self.object, &["spec"]).insert("suspend".to_owned(), true.into());
+    }
+
+    /// Refuses the edits by which a job could give itself room, or escape being charged for it.
+    fn guard_state(&self) -> Verdict {
+        if let Some(key) = STATE.into_iter().find(|key| self.changes(&["metadata", "annotations", key])) {
+            return Err(format!("the annotation `{key}` is Roadstead's own record, and cannot be edited"));
+        }
+        if self.is_admitted() && self.changes(&["metadata", "labels", names::QUEUE_NAME_LABEL]) {
+            return Err(format!("the label `{}` cannot change once the job is admitted", names::QUEUE_NAME_LABEL));
+        }
+        Ok(())
+    }
+
+    /// Refuses to let anyone but the queue resume a queued job.
+    fn guard_suspension(&self) -> Verdict {
+        let was_suspended = self.old.as_ref().is_some_and(|old| old["spec"]["suspend"] == true);
+        if was_suspended && self.object["spec"]["suspend"] != true && self.label(names::QUEUE_NAME_LABEL).is_some() {
+            return Err("a queued job is resumed by being admitted; `roadstead why` says what it waits for".to_owned());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,294 @@
+//! A job of any kind, as the queue remembers it: a compact record, never the object.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use roadstead_api::names;
+use roadstead_api::{duration, legacy, workload};
+use roadstead_ledger::{Ledger, job_key};
+use roadstead_planner::{self as planner, ClusterFilter, Demand, JobKey, Labels, PodSet, Time};
+use roadstead_runtime::{ObjectKey, ObjectRef, ParseError, Raw, Resource};
+use serde::Deserialize;
+
+use crate::admission::{Admission, Requeue};
+use crate::job::{Copied, InPlace};
+use crate::wrapper::{Components, Mcad};
+use crate::{Queue, job, wrapper};
+
+/// The kinds of object that are queued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Kind {
+    Job,
+    AppWrapper,
+    /// In MCAD's old group.
+    LegacyAppWrapper,
+}
+
+impl Kind {
+    pub const ALL: [Kind; 3] = [Kind::Job, Kind::AppWrapper, Kind::LegacyAppWrapper];
+
+    pub fn resource(self) -> Resource {
+        match self {
+            Kind::Job => Resource::JOBS,
+            Kind::AppWrapper => Resource::of::<workload::AppWrapper>(),
+            Kind::LegacyAppWrapper => Resource::of::<legacy::AppWrapper>(),
+        }
+    }
+}
+
+/// One version of one job.
+pub(crate) struct Workload {
+    pub kind: Kind,
+    pub object: ObjectKey,
+    pub key: JobKey,
+    pub resource_version: Box<str>,
+    pub created: Timestamp,
+    pub stage: Stage,
+    /// Its LocalQueue.
+    pub queue: Option<String>,
+    pub admission: Option<Box<Admission>>,
+    pub requeue: Option<Box<Requeue>>,
+    pub request: Result<Request, Invalid>,
+    pub body: Body,
+}
+
+/// What is particular to a kind of job. Each variant is a [`Lifecycle`](crate::lifecycle::Lifecycle).
+pub(crate) enum Body {
+    InPlace(InPlace),
+    Copied(Copied),
+    Mcad(Box<Mcad>),
+    Components(Box<Components>),
+}
+
+/// Where a job is in its life. It follows from the object alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// It is another controller's.
+    Foreign,
+    /// It holds no room, and its owner has not asked for any.
+    Unqueued,
+    /// It does not queue, but starts on the hub as it is: it runs already, or something else admitted it.
+    Direct,
+    Waiting,
+    Admitted,
+    /// It still holds its room, until its pods are gone.
+    Stopping,
+    Finished,
+    Deleting,
+}
+
+/// What a job asks of the queue.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Request {
+    pub demand: Arc<Demand>,
+    pub priority: i32,
+    pub slope: f64,
+    pub quota_labels: Labels,
+    pub start_timeout: Option<Duration>,
+    pub failover_after: Option<Duration>,
+}
+
+/// Why a job cannot be queued as it stands.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Invalid {
+    /// The job itself is wrong.
+    #[error("{0}")]
+    Spec(String),
+    /// Only a label or annotation is, or it names something that may yet be created.
+    #[error("{0}")]
+    Setting(String),
+}
+
+/// What the reader of a kind makes of an object.
+pub(crate) struct Reading {
+    pub metadata: Metadata,
+    /// What the object's own fields say. An admission outranks every stage but `Foreign` and `Finished`.
+    pub stage: Stage,
+    pub request: Result<Request, Invalid>,
+    pub body: Body,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub finalizers: Vec<String>,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+}
+
+impl Workload {
+    /// Reads an object. A fault that its author can mend is part of the record, not an error.
+    pub fn read(queue: &Queue, kind: Kind, raw: &Raw) -> Result<Workload, ParseError> {
+        let Reading { metadata, stage, request, body } = match kind {
+            Kind::Job => job::read(queue, raw)?,
+            Kind::AppWrapper | Kind::LegacyAppWrapper => wrapper::read(queue, raw)?,
+        };
+        let admission = metadata.admission().filter(|admission| admission.uid == raw.uid());
+        let stage = match (stage, &admission) {
+            (Stage::Foreign, _) => Stage::Foreign,
+            _ if metadata.deletion_timestamp.is_some() => Stage::Deleting,
+            (Stage::Finished, _) | (_, None) => stage,
+            (_, Some(Admission { stop: None, .. })) => Stage::Admitted,
+            (_, Some(_)) => Stage::Stopping,
+        };
+        Ok(Workload {
+            kind,
+            object: raw.key().clone(),
+            key: job_key(raw.namespace(), raw.uid()),
+            resource_version: raw.resource_version().into(),
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            stage,
+            queue: metadata.queue(&queue.ledger),
+            admission: admission.map(Box::new),
+            requeue: metadata.requeue().map(Box::new),
+            request,
+            body,
+        })
+    }
+
+    pub fn uid(&self) -> &str {
+        uid_of(&self.key)
+    }
+
+    pub fn reference(&self) -> ObjectRef {
+        ObjectRef::new(&self.kind.resource(), &self.object, self.uid())
+    }
+
+    /// Its admission, while that is in force.
+    pub fn holding(&self) -> Option<&Admission> {
+        self.admission.as_deref().filter(|_| matches!(self.stage, Stage::Admitted | Stage::Stopping))
+    }
+
+    /// How many times it has been admitted.
+    pub fn attempts(&self) -> u32 {
+        let earlier = self.requeue.as_ref().map_or(0, |requeue| requeue.attempts);
+        self.admission.as_ref().map_or(earlier, |admission| admission.attempt)
+    }
+
+    /// The job as the planner takes it. One that cannot be read asks for nothing, and its pods count where they land.
+    pub fn for_planner(&self) -> planner::Job {
+        let time = |time: Timestamp| Time(time.as_millisecond());
+        let ObjectKey { namespace, name } = &self.object;
+        let mut job = planner::Job::new(self.key.clone(), namespace, name, time(self.created), Demand::default());
+        job.queue.clone_from(&self.queue);
+        job.not_before = self.requeue.as_ref().and_then(|requeue| requeue.not_before()).map(time);
+        // What the queue did not admit, it would start again at once.
+        job.preemptible = !matches!(&self.body, Body::Components(_) if self.queue.is_none());
+        if let Ok(request) = &self.request {
+            (job.demand, job.priority, job.slope) = (request.demand.clone(), request.priority, request.slope);
+            job.quota_labels.clone_from(&request.quota_labels);
+        }
+        job
+    }
+}
+
+/// The UID within a job's key.
+pub(crate) fn uid_of(key: &JobKey) -> &str {
+    key.as_str().split_once('/').map_or("", |(_, uid)| uid)
+}
+
+/// What a kind of job adds to its [`Metadata`] to make a [`Request`].
+#[derive(Default)]
+pub(crate) struct Needs<'a> {
+    pub pod_sets: Vec<PodSet>,
+    pub time_limit: Option<Duration>,
+    pub kinds: BTreeSet<String>,
+    pub hub_only: bool,
+    pub pod_priority_class: Option<&'a str>,
+}
+
+impl Metadata {
+    pub fn admission(&self) -> Option<Admission> {
+        serde_json::from_str(self.annotations.get(names::ADMISSION_ANNOTATION)?).ok()
+    }
+
+    fn requeue(&self) -> Option<Requeue> {
+        serde_json::from_str(self.annotations.get(names::REQUEUE_ANNOTATION)?).ok()
+    }
+
+    /// The LocalQueue that the job names, unless the queues are Kueue's own.
+    pub fn queue(&self, ledger: &Ledger) -> Option<String> {
+        self.labels.get(names::QUEUE_NAME_LABEL).filter(|_| !ledger.kueue_is_installed()).cloned()
+    }
+
+    pub fn names_priority_class(&self) -> bool {
+        self.labels.contains_key(names::PRIORITY_CLASS_LABEL)
+    }
+
+    /// Reads the labels and annotations that mean the same on every kind of job.
+    pub fn request(&self, queue: &Queue, mut needs: Needs<'_>) -> Result<Request, Invalid> {
+        let priority_class = self.labels.get(names::PRIORITY_CLASS_LABEL).map(String::as_str);
+        let priority = queue.ledger.priority(priority_class, needs.pod_priority_class);
+        let selector = self.setting(names::CLUSTER_SELECTOR_ANNOTATION, str::parse)?;
+        drop_generated_labels(&mut needs.pod_sets);
+        let demand = Demand {
+            pod_sets: needs.pod_sets,
+            time_limit: needs.time_limit.into_iter().chain(self.time_limit()?).min(),
+            clusters: ClusterFilter {
+                hub_only: needs.hub_only,
+                selector: selector.unwrap_or_default(),
+                kinds: needs.kinds,
+                avoid: self.requeue().map(|requeue| requeue.avoid).unwrap_or_default(),
+            },
+        };
+        Ok(Request {
+            demand: queue.registry.intern(demand),
+            priority: priority.map_err(|error| Invalid::Setting(error.to_string()))?,
+            slope: 0.0,
+            quota_labels: Labels::new(),
+            start_timeout: self
+                .setting(names::START_TIMEOUT_ANNOTATION, duration::parse)?
+                .filter(|wait| !wait.is_zero()),
+            failover_after: self.setting(names::FAILOVER_AFTER_ANNOTATION, duration::parse)?,
+        })
+    }
+
+    fn setting<T, E: std::fmt::Display>(
+        &self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Invalid> {
+        let parsed = self.annotations.get(key).map(|text| parse(text.trim())).transpose();
+        parsed.map_err(|error| Invalid::Setting(format!("annotation `{key}`: {error}")))
+    }
+
+    fn time_limit(&self) -> Result<Option<Duration>, Invalid> {
+        let Some(text) = self.labels.get(names::MAX_EXEC_TIME_SECONDS_LABEL) else { return Ok(None) };
+        match text.parse::<u32>() {
+            Ok(seconds @ 1..=0x7fff_ffff) => Ok(Some(Duration::from_secs(seconds.into()))),
+            _ => Err(Invalid::Setting(format!(
+                "label `{}` must be a number of seconds above 0, not {text:?}",
+                names::MAX_EXEC_TIME_SECONDS_LABEL
+            ))),
+        }
+    }
+}
+
+/// Jobs of equal demand are planned as one, so labels that differ for every job are kept only where a rule reads them.
+fn drop_generated_labels(pod_sets: &mut [PodSet]) {
+    const GENERATED: [&str; 10] = [
+        "controller-uid",
+        "job-name",
+        "batch.kubernetes.io/controller-uid",
+        "batch.kubernetes.io/job-name",
+        names::JOB_UID_LABEL,
+        names::ATTEMPT_LABEL,
+        names::POD_SET_LABEL,
+        names::APPWRAPPER_LABEL,
+        names::MCAD_APPWRAPPER_LABEL,
+        names::MCAD_RESOURCE_NAME_LABEL,
+    ];
+    for key in GENERATED {
+        if !pod_sets.iter().any(|set| set.constraints.mentions_label(key)) {
+            pod_sets.iter_mut().for_each(|set| drop(set.constraints.labels.remove(key)));
+        }
+    }
+    // A map that has held something keeps its first node.
+    for set in pod_sets.iter_mut().filter(|set| set.constraints.labels.is_empty()) {
+        set.constraints.labels = Labels::new();
+    }
+}
