@@ -4,6 +4,7 @@
 
 mod commands;
 mod component;
+mod controller;
 mod error;
 mod hub;
 mod manifest;
@@ -34,6 +35,13 @@ enum Command {
     /// Add, list and remove the clusters of the fleet
     #[command(subcommand)]
     Cluster(commands::cluster::Command),
+    /// Run the controllers against a hub
+    Run(Box<controller::Settings>),
+    /// Run in place of another program, with its flags, environment and ports
+    #[command(subcommand)]
+    Compat(commands::compat::Command),
+    /// Print the controllers' namespace, account and roles as YAML
+    Rbac(commands::rbac::Args),
     /// Print the CustomResourceDefinitions as YAML
     Crds(commands::crds::Args),
     /// Run a local fleet of real Kubernetes clusters
@@ -66,6 +74,9 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Cancel(args) => block_on(commands::cancel::run(args)),
         Command::Quota(args) => block_on(commands::quota::run(args)),
         Command::Cluster(command) => block_on(commands::cluster::run(command)),
+        Command::Run(settings) => block_on(controller::run(*settings)),
+        Command::Compat(command) => block_on(commands::compat::run(command)),
+        Command::Rbac(args) => commands::rbac::run(&args),
         Command::Crds(args) => commands::crds::run(&args),
         #[cfg(feature = "sandbox")]
         Command::Sandbox(args) => block_on(commands::sandbox::run(args)),

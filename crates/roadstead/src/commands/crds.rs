@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use clap::ValueEnum as _;
-
 use crate::component::Component;
 use crate::output::{self, DataFormat};
 
@@ -15,8 +13,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let components = if args.components.is_empty() { Component::value_variants() } else { &args.components };
-    let definitions: BTreeMap<_, _> = components
+    let definitions: BTreeMap<_, _> = Component::chosen(&args.components)
         .iter()
         .flat_map(|component| component.crds())
         .map(|definition| (definition.metadata.name.clone(), definition))

@@ -2,10 +2,12 @@
 
 pub mod cancel;
 pub mod cluster;
+pub mod compat;
 pub mod crds;
 pub mod jobs;
 pub mod logs;
 pub mod quota;
+pub mod rbac;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
 pub mod submit;

@@ -102,6 +102,14 @@ impl Connection {
         Self::open(kubeconfig::infer(kubeconfig, context).await?, options).await
     }
 
+    /// The same credentials at another address.
+    pub async fn redirected(&self, server: &str, options: ClientOptions) -> anyhow::Result<Self> {
+        let cluster_url = server.parse().map_err(|error| anyhow::anyhow!("`{server}` is not a URL: {error}"))?;
+        let mut config = self.config().clone();
+        config.cluster_url = cluster_url;
+        Self::open(config, options).await
+    }
+
     /// Uses the current context of a kubeconfig, or its only one. Nothing is sent yet.
     pub async fn from_kubeconfig(text: &str, trust: Trust, options: ClientOptions) -> anyhow::Result<Self> {
         Self::open(kubeconfig::from_text(text, trust).await?, options).await

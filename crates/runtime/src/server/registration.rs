@@ -72,7 +72,8 @@ impl Endpoint {
         }
     }
 
-    fn client_config(&self, path: &str, bundle: &str) -> Value {
+    /// How the API server is to call `path`, trusting the authorities of `bundle`, which is PEM in base64.
+    pub fn client_config(&self, path: &str, bundle: &str) -> Value {
         match self {
             Self::Service { namespace, name, port } => {
                 json!({"caBundle": bundle, "service": {"namespace": namespace, "name": name, "port": port, "path": path}})

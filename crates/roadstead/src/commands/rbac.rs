@@ -1,0 +1,102 @@
+//! `roadstead rbac`: the controllers' account and the least that it needs, for `kubectl apply --server-side -f -`.
+
+use k8s_openapi::api::rbac::v1::Subject;
+use roadstead_api::names::{PART_OF_LABEL, PART_OF_VALUE};
+use roadstead_api::{legacy, workload};
+use roadstead_runtime::Rights;
+use serde_json::{Value, json};
+
+use crate::component::Component;
+use crate::controller::{self, LIVE_ROLE};
+use crate::output::{self, DataFormat};
+
+/// The name of the account, and of its roles.
+pub const ACCOUNT: &str = "roadstead";
+
+/// A ClusterRole with this label adds to what wrappers may create in the hub.
+const AGGREGATION_LABEL: &str = "roadstead.dev/aggregate-to-hub";
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The namespace that the controllers run in
+    #[arg(long, short, value_name = "NAME", default_value = "roadstead-system")]
+    namespace: String,
+    /// Only the rights that these components need [default: all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    components: Vec<Component>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let objects = objects(Component::chosen(&args.components), &args.namespace);
+    objects.iter().try_for_each(|object| output::print(DataFormat::Yaml.render(object)?))
+}
+
+/// The namespace, the account, its roles, and the roles of users.
+pub fn objects(components: &[Component], namespace: &str) -> Vec<Value> {
+    let account = json!({"kind": "ServiceAccount", "name": ACCOUNT, "namespace": namespace});
+    let rights = controller::rights(components, namespace);
+    let mut objects = vec![
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(ACCOUNT, Some(namespace))}),
+    ];
+    objects.extend(bound_role(ACCOUNT, None, ("rules", json!(rights.cluster)), &account));
+    for (namespace, rules) in &rights.namespaced {
+        objects.extend(bound_role(ACCOUNT, Some(namespace), ("rules", json!(rules)), &account));
+    }
+    let added = json!({"clusterRoleSelectors": [{"matchLabels": {AGGREGATION_LABEL: "true"}}]});
+    objects.extend(bound_role(&format!("{ACCOUNT}-added"), None, ("aggregationRule", added), &account));
+    let live = json!(roadstead_queue::live::user_rights().cluster);
+    objects.extend(bound_role(LIVE_ROLE, None, ("rules", live), &json!(every_user())));
+    objects.extend(user_roles());
+    objects
+}
+
+/// The group of all authenticated users.
+pub fn every_user() -> Subject {
+    Subject {
+        api_group: Some(RBAC.to_owned()),
+        kind: "Group".to_owned(),
+        name: "system:authenticated".to_owned(),
+        namespace: None,
+    }
+}
+
+/// Whoever may view or edit a namespace's Jobs by the built-in roles may do the same to its wrappers.
+fn user_roles() -> [Value; 2] {
+    let on_wrappers = |verbs: &[&str]| {
+        let wrappers = |rights: Rights, group| rights.allow_group(group, &["appwrappers"], verbs);
+        [workload::GROUP, legacy::WORKLOAD_GROUP].into_iter().fold(Rights::new(), wrappers)
+    };
+    let view = on_wrappers(Rights::READ).allow_group(roadstead_api::kueue::GROUP, &["localqueues"], Rights::READ);
+    let edit = on_wrappers(&["create", "update", "patch", "delete", "deletecollection"]);
+    [("view", view), ("edit", edit)].map(|(level, rights)| {
+        let mut role = rbac_object("ClusterRole", &format!("{ACCOUNT}-{level}"), None);
+        role["metadata"]["labels"][format!("{RBAC}/aggregate-to-{level}")] = "true".into();
+        role["rules"] = json!(rights.cluster);
+        role
+    })
+}
+
+fn bound_role(name: &str, namespace: Option<&str>, (field, content): (&str, Value), subject: &Value) -> [Value; 2] {
+    let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+    let (mut role, mut binding) =
+        (rbac_object(kind, name, namespace), rbac_object(&format!("{kind}Binding"), name, namespace));
+    role[field] = content;
+    binding["roleRef"] = json!({"apiGroup": RBAC, "kind": kind, "name": name});
+    binding["subjects"] = json!([subject]);
+    [role, binding]
+}
+
+fn rbac_object(kind: &str, name: &str, namespace: Option<&str>) -> Value {
+    json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata(name, namespace)})
+}
+
+fn metadata(name: &str, namespace: Option<&str>) -> Value {
+    let mut metadata = json!({"name": name, "labels": {PART_OF_LABEL: PART_OF_VALUE}});
+    if let Some(namespace) = namespace {
+        metadata["namespace"] = namespace.into();
+    }
+    metadata
+}
