@@ -5,8 +5,8 @@ CARGO ?= cargo
 .PHONY: demo test lint build deps
 
 # Runs jobs on a local fleet of real clusters, and stays up until Ctrl-C. `make demo ARGS=--exit` ends by itself.
-demo: build
-	$(CARGO) run --locked --quiet --bin roadstead -- demo $(ARGS)
+demo: deps
+	$(CARGO) run --locked --bin roadstead -- demo $(ARGS)
 
 # The end-to-end tests run the binary that `build` leaves.
 test: lint build
