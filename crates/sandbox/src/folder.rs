@@ -154,6 +154,8 @@ mod tests {
         assert!(folder.claim().await.unwrap_err().to_string().contains("already running"));
 
         drop(held);
+        // Another test's child may share the lock between its fork and exec, so this wait must be a real one.
+        tokio::time::resume();
         let _held = folder.claim().await.unwrap();
         assert!(!stale.exists());
         folder.remove().unwrap();
