@@ -2,7 +2,7 @@
 //!
 //! | Module | Group |
 //! |---|---|
-//! | [`roadstead`] | `roadstead.dev` |
+//! | [`roadstead`], [`reservation`] | `roadstead.dev` |
 //! | [`live`] | `live.roadstead.dev`, answered from memory and never stored |
 //! | [`kueue`] | `kueue.x-k8s.io` |
 //! | [`workload`] | `workload.codeflare.dev` |
@@ -24,6 +24,7 @@ pub mod names;
 mod object;
 mod quantity;
 pub mod quota;
+pub mod reservation;
 pub mod roadstead;
 mod schema;
 pub mod workload;
@@ -32,6 +33,7 @@ pub use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::Cust
 
 pub use crate::object::{List, TypeOf};
 pub use crate::quantity::{Quantities, Quantity};
+pub use crate::reservation::Reservation;
 pub use crate::roadstead::MemberCluster;
 
 /// The definition of every stored kind. Kueue's kinds are served at v1beta2 only: see [`kueue::crds_with_conversion`].

@@ -30,6 +30,10 @@ pub const POD_SET_LABEL: &str = "roadstead.dev/pod-set";
 pub const ATTEMPT_LABEL: &str = "roadstead.dev/attempt";
 /// The name of a cluster. A cluster selector sees it on every cluster, beside the MemberCluster's own labels.
 pub const CLUSTER_LABEL: &str = "roadstead.dev/cluster";
+/// On a job or a pod: the Reservation in its namespace that it joins.
+pub const RESERVATION_LABEL: &str = "roadstead.dev/reservation";
+/// On a pod that holds reserved room: the hub that made it.
+pub const PLACEHOLDER_LABEL: &str = "roadstead.dev/placeholder";
 
 /// On a CustomResourceDefinition, with the value [`PART_OF_VALUE`]: it is ours, and so may be upgraded.
 pub const PART_OF_LABEL: &str = "app.kubernetes.io/part-of";
@@ -62,7 +66,7 @@ pub const ADMISSION_ANNOTATION: &str = "roadstead.dev/admission";
 pub const REQUEUE_ANNOTATION: &str = "roadstead.dev/requeue";
 /// On a pod: the node that it is planned for.
 pub const NODE_ANNOTATION: &str = "roadstead.dev/node";
-/// On a wrapper: the seal that shows its author was checked.
+/// On a wrapper or a maintenance Reservation: the seal that shows its author was checked.
 pub const AUTHOR_ANNOTATION: &str = "roadstead.dev/author";
 /// On a job: a label selector, as `kubectl -l` takes it, over the clusters that may run it.
 pub const CLUSTER_SELECTOR_ANNOTATION: &str = "roadstead.dev/cluster-selector";
@@ -70,6 +74,18 @@ pub const CLUSTER_SELECTOR_ANNOTATION: &str = "roadstead.dev/cluster-selector";
 pub const FAILOVER_AFTER_ANNOTATION: &str = "roadstead.dev/failover-after";
 /// On a job: how long its pods have to start before the whole job is requeued.
 pub const START_TIMEOUT_ANNOTATION: &str = "roadstead.dev/start-timeout";
+/// On a job: `"false"` keeps it out of room that it would have to give back to a Reservation.
+pub const BORROW_RESERVED_ROOM_ANNOTATION: &str = "roadstead.dev/borrow-reserved-room";
+/// On a ClusterQueue: `easy` or `balanced`, the order in which it backfills.
+pub const BACKFILL_ANNOTATION: &str = "roadstead.dev/backfill";
+/// On a ClusterQueue: the time limit of its jobs that state none.
+pub const DEFAULT_TIME_LIMIT_ANNOTATION: &str = "roadstead.dev/default-time-limit";
+/// On a ClusterQueue: the longest time limit that its jobs may have.
+pub const MAX_TIME_LIMIT_ANNOTATION: &str = "roadstead.dev/max-time-limit";
+/// On a ClusterQueue: the longest window that its users may book.
+pub const MAX_RESERVATION_LENGTH_ANNOTATION: &str = "roadstead.dev/max-reservation-length";
+/// On a ClusterQueue: how far ahead its users may book.
+pub const MAX_RESERVATION_LEAD_ANNOTATION: &str = "roadstead.dev/max-reservation-lead";
 /// On a ClusterQueue: which fields were written in a form that only v1beta1 has.
 pub const V1BETA1_SPELLINGS_ANNOTATION: &str = "roadstead.dev/v1beta1-spellings";
 
@@ -105,6 +121,18 @@ pub const RETRYABLE_EXIT_CODES_ANNOTATION: &str = "workload.codeflare.dev.appwra
 
 /// Holds a pod until it is pinned to its planned node.
 pub const PLACEMENT_GATE: &str = "roadstead.dev/placement";
+/// Holds a pod that joins a Reservation until the window opens and a slot is free.
+pub const RESERVATION_GATE: &str = "roadstead.dev/reservation";
+
+// Taint keys.
+
+/// Keeps other pods off a node whose room is reserved. Its effect is `NoSchedule`, and its value names the hub.
+pub const RESERVED_TAINT: &str = "roadstead.dev/reserved";
+
+// Priority classes.
+
+/// Of the pods that hold reserved room: too high to be preempted, and never preempting.
+pub const PLACEHOLDER_PRIORITY_CLASS: &str = "roadstead-placeholder";
 
 // Finalizers.
 
@@ -129,3 +157,7 @@ pub const ADMITTED_CONDITION: &str = "roadstead.dev/Admitted";
 pub const READY_CONDITION: &str = "Ready";
 /// On a ClusterQueue or LocalQueue: it can admit jobs.
 pub const ACTIVE_CONDITION: &str = "Active";
+/// On a Reservation: whether its spec, as it now reads, is booked.
+pub const CONFIRMED_CONDITION: &str = "Confirmed";
+/// On a Reservation: it is booked, but something stands in the way of the promise.
+pub const AT_RISK_CONDITION: &str = "AtRisk";

@@ -68,6 +68,24 @@ pub(crate) fn rule(rule: &str, message: &str) -> Value {
     json!({ "rule": rule, "message": message })
 }
 
+/// What a pod's tolerations must satisfy, checked here so that a bad one is not first noticed at admission.
+pub(crate) fn toleration_rules() -> [Value; 5] {
+    [
+        ("!has(t.operator) || t.operator in ['Equal', 'Exists']", "operator must be Equal or Exists"),
+        ("has(t.key) || (has(t.operator) && t.operator == 'Exists')", "operator must be Exists when it has no key"),
+        ("!has(t.value) || !has(t.operator) || t.operator != 'Exists'", "value must be absent with operator Exists"),
+        (
+            "!has(t.effect) || t.effect in ['NoSchedule', 'PreferNoSchedule', 'NoExecute']",
+            "effect must be NoSchedule, PreferNoSchedule or NoExecute",
+        ),
+        (
+            "!has(t.tolerationSeconds) || (has(t.effect) && t.effect == 'NoExecute')",
+            "effect must be NoExecute when it has tolerationSeconds",
+        ),
+    ]
+    .map(|(test, message)| rule(&format!("self.all(t, {test})"), &format!("a toleration's {message}")))
+}
+
 /// A whole Kubernetes object, kept as written.
 pub(crate) fn embedded_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({

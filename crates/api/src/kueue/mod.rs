@@ -22,7 +22,7 @@ pub use self::conversion::{ConversionError, convert};
 pub use self::status::*;
 use crate::definition::{Version, define};
 use crate::object::{is_default, resource};
-use crate::schema::{object_name, rule};
+use crate::schema::{object_name, rule, toleration_rules};
 use crate::{CustomResourceDefinition, TypeOf};
 
 /// The API group.
@@ -66,24 +66,6 @@ pub struct ResourceFlavorSpec {
     /// The Topology of its nodes. Not supported: queues that use this flavor are inactive.
     #[schemars(transform = object_name)]
     pub topology_name: Option<String>,
-}
-
-/// What a pod's tolerations must satisfy, checked here so that a bad one is not first noticed at admission.
-fn toleration_rules() -> [serde_json::Value; 5] {
-    [
-        ("!has(t.operator) || t.operator in ['Equal', 'Exists']", "operator must be Equal or Exists"),
-        ("has(t.key) || (has(t.operator) && t.operator == 'Exists')", "operator must be Exists when it has no key"),
-        ("!has(t.value) || !has(t.operator) || t.operator != 'Exists'", "value must be absent with operator Exists"),
-        (
-            "!has(t.effect) || t.effect in ['NoSchedule', 'PreferNoSchedule', 'NoExecute']",
-            "effect must be NoSchedule, PreferNoSchedule or NoExecute",
-        ),
-        (
-            "!has(t.tolerationSeconds) || (has(t.effect) && t.effect == 'NoExecute')",
-            "effect must be NoExecute when it has tolerationSeconds",
-        ),
-    ]
-    .map(|(test, message)| rule(&format!("self.all(t, {test})"), &format!("a toleration's {message}")))
 }
 
 /// A namespace's way into a ClusterQueue. Jobs name it with the label `kueue.x-k8s.io/queue-name`.
