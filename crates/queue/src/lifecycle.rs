@@ -117,12 +117,7 @@ async fn step(job: &impl Lifecycle, turn: &Turn<'_>, grant: Option<Allocation>, 
         (_, Err(invalid), _) => job.wait(turn, &Why::Invalid(invalid.clone())).await,
         (Stage::Direct, ..) => {
             let start = roadstead_ledger::now();
-            admit(
-                job,
-                turn,
-                Allocation { cluster: HUB.into(), cluster_queue: None, pod_sets: vec![], start, end: None },
-            )
-            .await
+            admit(job, turn, Allocation::new(HUB.into(), start)).await
         }
         // It was preempted before it began.
         (_, _, Some(_)) if eviction.is_some() => {

@@ -234,6 +234,7 @@ impl Metadata {
                 kinds: needs.kinds,
                 avoid: self.requeue().map(|requeue| requeue.avoid).unwrap_or_default(),
             },
+            ..Demand::default()
         };
         Ok(Request {
             demand: queue.registry.intern(demand),

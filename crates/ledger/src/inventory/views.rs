@@ -200,6 +200,7 @@ impl PodView {
             anti_affinity: self.spec.affinity.pod_anti_affinity.required,
             host_ports,
             owner: None,
+            reservation: None,
         });
         Sighting { bound, owned }
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use roadstead_api::names::QUOTA_TREE_LABEL;
 use roadstead_planner::{
     ClusterQueue, Cohort, Flavor, FlavorFungibility, FlavorQuota, LabelSelector, LocalQueue, Preemption,
-    QueueingStrategy, QuotaSubtree, ResourceGroup, Resources, StopPolicy, TreeNode, Weight, quantity,
+    QueueingStrategy, QuotaConfig, QuotaSubtree, ResourceGroup, Resources, StopPolicy, TreeNode, Weight, quantity,
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -161,6 +161,22 @@ fn unless_empty(name: String) -> Option<String> {
     (!name.is_empty()).then_some(name)
 }
 
+/// Adds a ResourceFlavor, ClusterQueue, LocalQueue or Cohort of `kueue.x-k8s.io/v1beta2` to `config`, exactly as the
+/// ledger reads one from the hub. Returns `false` for any other kind.
+pub fn add_quota_object(config: &mut QuotaConfig, object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    let name = metadata["name"].as_str().unwrap_or_default().to_owned();
+    let namespace = metadata["namespace"].as_str().unwrap_or("default").to_owned();
+    match object["kind"].as_str() {
+        Some("ResourceFlavor") => drop(config.flavors.insert(name, flavor(object))),
+        Some("ClusterQueue") => drop(config.cluster_queues.insert(name, cluster_queue(object))),
+        Some("LocalQueue") => drop(config.local_queues.insert((namespace, name), local_queue(object))),
+        Some("Cohort") => drop(config.cohorts.insert(name, cohort(object))),
+        _ => return false,
+    }
+    true
+}
+
 pub(super) fn flavor(object: &Value) -> Flavor {
     let mut problems = Problems::default();
     let flavor = problems.read(&object["spec"]);
@@ -182,6 +198,7 @@ pub(super) fn cluster_queue(object: &Value) -> ClusterQueue {
         preemption: spec.preemption,
         flavor_fungibility: spec.flavor_fungibility,
         weight: problems.weight(&spec.fair_sharing),
+        time: Default::default(),
         unsupported: problems.0,
     }
 }

@@ -123,7 +123,7 @@ impl Site {
 
     /// Returns whether anything changed.
     pub fn put_pod(&mut self, pod: Pod) -> bool {
-        let Pod { namespace, name, node, requests, limits, labels, anti_affinity, host_ports, owner } = pod;
+        let Pod { namespace, name, node, requests, limits, labels, anti_affinity, host_ports, owner, .. } = pod;
         let pod = Arc::new(BoundPod {
             id: pod_id(&namespace, &name).into(),
             node: self.nodes.refer(&node),

@@ -21,7 +21,7 @@ pub enum Decision {
     Preempt {
         /// The job to stop.
         victim: JobKey,
-        /// The job that needs its room. There is none when a queue is drained.
+        /// The job that needs its room. There is none when a queue is drained, or a reservation needs it.
         by: Option<JobKey>,
         /// The rule that allows it.
         reason: PreemptionReason,
@@ -42,9 +42,31 @@ pub struct Allocation {
     pub pod_sets: Vec<PodSetAllocation>,
     /// When it was granted.
     pub start: Time,
-    /// When the job's time limit runs out.
+    /// When the job's time limit, or else its queue's, runs out. The caller enforces it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end: Option<Time>,
+    /// Set if the job runs on room or quota that is reserved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub borrowed: Option<Loan>,
+    /// The reservation of its namespace that the job has joined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reservation: Option<String>,
+}
+
+impl Allocation {
+    /// An allocation in the built-in queue, with no nodes planned and no end.
+    pub fn new(cluster: ClusterName, start: Time) -> Self {
+        Self { cluster, cluster_queue: None, pod_sets: Vec::new(), start, end: None, borrowed: None, reservation: None }
+    }
+}
+
+/// The terms on which a job borrows reserved room.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loan {
+    /// When the window starts. The job is told to stop its grace period and a margin earlier, if it is still in the way.
+    pub until: Time,
+    /// The reservation, as `namespace/name`.
+    pub reservation: String,
 }
 
 /// The part of an [`Allocation`] for one pod set.
@@ -62,10 +84,12 @@ pub struct PodSetAllocation {
 /// Why a running job has been chosen to stop.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Eviction {
-    /// The job that needs its room. There is none when a queue is drained.
+    /// The job that needs its room. There is none when a queue is drained, or a reservation needs it.
     pub by: Option<JobKey>,
     /// The rule that allows it.
     pub reason: PreemptionReason,
+    /// The reservation that it gives way to, as `namespace/name`.
+    pub reservation: Option<String>,
 }
 
 /// The rule by which a job is preempted. It displays as a clause that follows "preempted".
@@ -83,6 +107,10 @@ pub enum PreemptionReason {
     ClusterQueueStopped,
     /// Its LocalQueue's stop policy is `HoldAndDrain`.
     LocalQueueStopped,
+    /// A reservation needs its room or quota.
+    Reservation,
+    /// The window that it joined is over, and its own queue has no quota for it.
+    WindowOver,
 }
 
 impl PreemptionReason {
@@ -95,6 +123,8 @@ impl PreemptionReason {
             Self::FairSharing => "FairSharing",
             Self::ClusterQueueStopped => "ClusterQueueStopped",
             Self::LocalQueueStopped => "LocalQueueStopped",
+            Self::Reservation => "Reservation",
+            Self::WindowOver => "WindowOver",
         }
     }
 }
@@ -108,6 +138,8 @@ impl fmt::Display for PreemptionReason {
             Self::FairSharing => "because its queue had more than a fair share",
             Self::ClusterQueueStopped => "because its ClusterQueue is being drained",
             Self::LocalQueueStopped => "because its LocalQueue is being drained",
+            Self::Reservation => "to make room for a reservation",
+            Self::WindowOver => "because its reservation's window is over and its queue has no quota for it",
         })
     }
 }

@@ -100,6 +100,8 @@ pub struct Pod {
     pub host_ports: Vec<HostPort>,
     /// The job that it belongs to. While that job holds no allocation on this cluster, the pod is like any other.
     pub owner: Option<PodOwner>,
+    /// The reservation of its namespace whose slots it fills. This is ignored on a pod that has an owner.
+    pub reservation: Option<String>,
 }
 
 /// The job that a pod belongs to.

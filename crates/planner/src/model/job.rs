@@ -57,10 +57,16 @@ impl Job {
 pub struct Demand {
     /// Its pods. A pod set is known by its index here.
     pub pod_sets: Vec<PodSet>,
-    /// How long it may run.
+    /// How long it may run. Without a limit, its queue's default applies.
     pub time_limit: Option<Duration>,
     /// Where it may run.
     pub clusters: ClusterFilter,
+    /// The reservation of its namespace that it joins. It then runs only in that room, and starts only in a window.
+    pub reservation: Option<String>,
+    /// It would rather wait than be stopped for a reservation. A job that is not preemptible never borrows either.
+    pub never_borrows: bool,
+    /// How long its pods may take to stop. The planner allows for at most an hour.
+    pub grace: Duration,
 }
 
 impl Demand {

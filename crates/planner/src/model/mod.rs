@@ -4,11 +4,13 @@ mod allocation;
 mod cluster;
 mod constraints;
 mod explanation;
+mod forecast;
 mod job;
 mod names;
 mod options;
 mod quota;
 mod reason;
+mod reservation;
 mod resources;
 mod selector;
 mod selector_syntax;
@@ -16,6 +18,6 @@ mod status;
 mod time;
 
 pub use self::{
-    allocation::*, cluster::*, constraints::*, explanation::*, job::*, names::*, options::*, quota::*, reason::*,
-    resources::*, selector::*, selector_syntax::*, status::*, time::*,
+    allocation::*, cluster::*, constraints::*, explanation::*, forecast::*, job::*, names::*, options::*, quota::*,
+    reason::*, reservation::*, resources::*, selector::*, selector_syntax::*, status::*, time::*,
 };

@@ -60,3 +60,8 @@ name! {
     /// Names a cluster of the fleet.
     ClusterName
 }
+
+name! {
+    /// Identifies a reservation for as long as it exists.
+    ReservationKey
+}

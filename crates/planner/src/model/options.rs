@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-/// Which optional policies are on. All are off by default.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Which optional policies are on. All are off by default, and the times suit real clusters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Options {
     /// Within a cohort, admit and preempt by weighted share of borrowed quota.
     pub fair_sharing: bool,
@@ -15,4 +15,22 @@ pub struct Options {
     pub preemption: bool,
     /// For how long nothing may pass a job that reaches the head of the built-in queue and does not fit.
     pub head_of_line_hold: Duration,
+    /// From how long before a window its room is given to no new job. No job borrows for less than this, either.
+    pub hold_lead: Duration,
+    /// What is allowed, beyond a job's grace period, between telling it to stop and its room being free.
+    pub margin: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            fair_sharing: false,
+            dynamic_priority: false,
+            quota_trees: false,
+            preemption: false,
+            head_of_line_hold: Duration::ZERO,
+            hold_lead: Duration::from_secs(60),
+            margin: Duration::from_secs(10),
+        }
+    }
 }

@@ -3,6 +3,7 @@
 //! Any configuration is accepted. What is wrong with it shows in the statuses, and stops only the queues concerned.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -69,8 +70,34 @@ pub struct ClusterQueue {
     pub flavor_fungibility: FlavorFungibility,
     /// Its weight in fair sharing.
     pub weight: Weight,
+    /// Its rules about time.
+    pub time: TimePolicy,
     /// What is wrong with the object or cannot be honoured, each as a phrase. Any makes the queue inactive.
     pub unsupported: Vec<String>,
+}
+
+/// A ClusterQueue's rules about time. The default has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TimePolicy {
+    /// If set, this takes the place of the queueing strategy.
+    pub backfill: Option<Backfill>,
+    /// The limit of a job that states none. Without it, such a job gets the maximum.
+    pub default_time_limit: Option<Duration>,
+    /// A job that states a longer limit is not admitted.
+    pub max_time_limit: Option<Duration>,
+    /// The longest window that may be reserved.
+    pub max_reservation_length: Option<Duration>,
+    /// How far ahead a reserved window may start.
+    pub max_reservation_lead: Option<Duration>,
+}
+
+/// The order of a queue whose jobs may pass the first only if that does not delay it. Priority comes before either.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backfill {
+    /// The oldest job is first, and the rest are tried in order of arrival.
+    Easy,
+    /// The job with the least size times limit is first, unless one has waited a day. The rest are tried shortest first.
+    Balanced,
 }
 
 /// A namespace's door to a ClusterQueue.

@@ -1,6 +1,10 @@
 //! Why a job waits, in a word. A reason is written to the job's object, so it holds nothing that changes often.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
+
+use super::time::Length;
 
 /// Why a job waits. It displays as a sentence that says what is wrong and, if someone must act, how to mend it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -63,6 +67,33 @@ pub enum Reason {
     /// Its `not_before` has not come.
     #[error("Backing off before the next attempt")]
     BackingOff,
+    /// Its time limit is longer than its ClusterQueue allows.
+    #[error("ClusterQueue `{queue}` allows a time limit of at most {}; lower the job's", Length(*most))]
+    OverTimeLimit { queue: String, most: Duration },
+    /// The reservation that it joins is not booked.
+    #[error("There is no confirmed Reservation `{reservation}` in this namespace; book it, or drop the label")]
+    UnknownReservation { reservation: String },
+    /// The reservation that it joins has no window left.
+    #[error("Reservation `{reservation}` is over; name another, or drop the label")]
+    ReservationOver { reservation: String },
+    /// It would not fit the reservation that it joins even if nothing else had.
+    #[error(
+        "The job's pods do not fit the slots of Reservation `{reservation}`; \
+         check its requests, node selector and cluster, or reserve more"
+    )]
+    ReservationTooSmall { reservation: String },
+    /// The reservation that it joins is between windows.
+    #[error("Waiting for the next window of Reservation `{reservation}`")]
+    WaitingForWindow { reservation: String },
+    /// The slots of the reservation that it joins are taken, or were released.
+    #[error("Waiting for free slots in Reservation `{reservation}`")]
+    ReservationFull { reservation: String },
+    /// It fits now, but would still run when the first job of a backfill queue is due to start.
+    #[error("Waiting, since starting now would delay the first job in line; a shorter time limit may let it pass")]
+    WouldDelayFirstJob,
+    /// It fits now, but only on room or quota that is reserved.
+    #[error("Waiting for room: what is free is reserved before the job would end")]
+    RoomReserved,
 }
 
 impl Reason {
@@ -86,6 +117,14 @@ impl Reason {
             Self::BehindAnotherJob => "BehindAnotherJob",
             Self::WaitingForVictims => "WaitingForVictims",
             Self::BackingOff => "BackingOff",
+            Self::OverTimeLimit { .. } => "OverTimeLimit",
+            Self::UnknownReservation { .. } => "UnknownReservation",
+            Self::ReservationOver { .. } => "ReservationOver",
+            Self::ReservationTooSmall { .. } => "ReservationTooSmall",
+            Self::WaitingForWindow { .. } => "WaitingForWindow",
+            Self::ReservationFull { .. } => "ReservationFull",
+            Self::WouldDelayFirstJob => "WouldDelayFirstJob",
+            Self::RoomReserved => "RoomReserved",
         }
     }
 
@@ -99,6 +138,10 @@ impl Reason {
                 | Self::BehindAnotherJob
                 | Self::WaitingForVictims
                 | Self::BackingOff
+                | Self::WaitingForWindow { .. }
+                | Self::ReservationFull { .. }
+                | Self::WouldDelayFirstJob
+                | Self::RoomReserved
         )
     }
 }

@@ -188,7 +188,7 @@ impl Planner {
     }
 
     fn preempt(&mut self, victim: JobKey, by: Option<JobKey>, reason: PreemptionReason, decisions: &mut Vec<Decision>) {
-        if self.running.stop(&victim, Some(Eviction { by: by.clone(), reason })) {
+        if self.running.stop(&victim, Some(Eviction { by: by.clone(), reason, reservation: None })) {
             self.waiting.retries.stir();
             decisions.push(Decision::Preempt { victim, by, reason });
         }
@@ -226,6 +226,8 @@ impl Planner {
             pod_sets,
             start: now,
             end: demand.time_limit.map(|limit| now + limit),
+            borrowed: None,
+            reservation: None,
         }
     }
 }

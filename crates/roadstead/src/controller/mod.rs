@@ -184,6 +184,7 @@ fn ledger_options(settings: &Settings) -> LedgerOptions {
         quota_trees: settings.queue.mcad_quota_trees,
         preemption: settings.queue.mcad_preemption,
         head_of_line_hold: settings.queue.mcad_head_of_line_hold,
+        ..Default::default()
     };
     LedgerOptions { planner, ..LedgerOptions::default() }
 }
