@@ -50,12 +50,35 @@ pub struct QueuedJob {
     pub admitted_at: Option<Time>,
     /// When it finished.
     pub finished_at: Option<Time>,
+    /// How long it may run: by its own limit, or else by its queue's.
+    pub time_limit_seconds: Option<u64>,
+    /// While it waits: when it will start, if every job runs to its limit and no other arrives.
+    pub expected_start: Option<Time>,
+    /// What that start depends on, or why none is known, as phrases. They name nothing of another namespace.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub start_depends_on: Vec<String>,
+    /// While it runs: when its time limit runs out.
+    pub expected_end: Option<Time>,
+    /// The Reservation that it joins.
+    pub reservation: Option<String>,
+    /// Set while it runs on room that is reserved for others.
+    pub borrowed: Option<Loan>,
     /// The job that last displaced it, as `namespace/name`.
     pub preempted_by: Option<String>,
     /// Why it waits, in figures. It is given only when the job is asked for by name.
     pub explanation: Option<Explanation>,
 }
 resource!(QueuedJob, "live.roadstead.dev" / "v1alpha1", "queuedjobs", NamespaceResourceScope);
+
+/// The terms on which a job borrows reserved room.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loan {
+    /// When the job must be gone. It is told to stop early enough for that, and is queued again.
+    pub until: Time,
+    /// The Reservation's name, if it is in the job's own namespace.
+    pub reservation: Option<String>,
+}
 
 /// The kinds of object that are queued.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

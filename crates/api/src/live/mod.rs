@@ -5,9 +5,11 @@
 //! | `queuedjobs`, `namespaces/NS/queuedjobs` | [`QueuedJobList`] |
 //! | `namespaces/NS/queuedjobs/NAME?kind=` | [`QueuedJob`], with its [`Explanation`] if it waits |
 //! | `namespaces/NS/queuedjobs/NAME/log?`[`LogOptions`] | text, each line led by its pod's name if there are several |
+//! | `calendars`, `namespaces/NS/calendars`, each with `?`[`CalendarOptions`] | [`CalendarList`] |
 //! | `clusters` | [`ClusterList`] |
 //! | `quotas` | [`QuotaList`] |
 
+mod calendar;
 mod explanation;
 mod job;
 mod stored;
@@ -15,6 +17,7 @@ mod stored;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+pub use self::calendar::*;
 pub use self::explanation::*;
 pub use self::job::*;
 use crate::object::resource;

@@ -1,6 +1,6 @@
 //! What a stored Job or AppWrapper says of itself, with no help from the running queue.
 //!
-//! That is everything but the position, the explanation, the requests, the ClusterQueue and a priority that comes
+//! That is everything but the position, the estimate, the explanation, the requests, the ClusterQueue and a priority that comes
 //! from a class. A field of the wrong shape counts as absent.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{JobKind, JobState, PodCounts, QueuedJob};
-use crate::names::{ADMISSION_ANNOTATION, ADMITTED_CONDITION, QUEUE_NAME_LABEL, REQUEUE_ANNOTATION};
+use super::{JobKind, JobState, Loan, PodCounts, QueuedJob};
+use crate::names::{ADMISSION_ANNOTATION, ADMITTED_CONDITION, QUEUE_NAME_LABEL, REQUEUE_ANNOTATION, RESERVATION_LABEL};
 use crate::workload::v1beta1::State;
 use crate::workload::v1beta2::{self, Phase};
 
@@ -33,6 +33,7 @@ impl QueuedJob {
             },
             job_kind: kind,
             queue: read(&metadata["labels"][QUEUE_NAME_LABEL]),
+            reservation: read(&metadata["labels"][RESERVATION_LABEL]),
             cluster: read(&admission["cluster"]),
             attempts: read(&admission["attempt"]).or_else(|| read(&requeue["attempts"])).unwrap_or(0),
             preempted_by: read(&admission["stop"]["preemptedBy"]).or_else(|| read(&requeue["preemptedBy"])),
@@ -44,10 +45,13 @@ impl QueuedJob {
             JobKind::AppWrapper if object["spec"]["components"].is_array() => job.read_v1beta2(object),
             JobKind::AppWrapper => job.read_v1beta1(object, is_admitted),
         }
-        let start = read(&admission["start"]).and_then(|start| Timestamp::from_millisecond(start).ok());
-        job.admitted_at = start.map(Time).or(job.admitted_at);
+        job.admitted_at = instant(&admission["start"]).or(job.admitted_at);
         if job.state.is_finished() {
             return job;
+        }
+        if !admission["stop"].is_object() {
+            job.expected_end = instant(&admission["end"]);
+            job.borrowed = loan(&admission["borrowed"], &metadata["namespace"]);
         }
 
         let admitted = condition(object, ADMITTED_CONDITION);
@@ -160,6 +164,17 @@ fn read<T: DeserializeOwned>(value: &Value) -> Option<T> {
     Deserialize::deserialize(value).ok()
 }
 
+/// An admission counts time in milliseconds.
+fn instant(value: &Value) -> Option<Time> {
+    Timestamp::from_millisecond(read(value)?).ok().map(Time)
+}
+
+fn loan(borrowed: &Value, namespace: &Value) -> Option<Loan> {
+    let lender = borrowed["reservation"].as_str().and_then(|lender| lender.split_once('/'));
+    let reservation = lender.filter(|(lenders, _)| namespace == lenders).map(|(_, name)| name.to_owned());
+    Some(Loan { until: instant(&borrowed["until"])?, reservation })
+}
+
 fn count(value: &Value) -> u32 {
     read(value).unwrap_or(0)
 }
@@ -269,6 +284,18 @@ mod tests {
             object["metadata"]["uid"] = uid.into();
             let job = QueuedJob::from_object(JobKind::Job, &object);
             assert_eq!((job.state, job.admitted_at.map(|time| time.0.as_second())), (state, admitted_at));
+        }
+    }
+
+    #[test]
+    fn a_lender_is_named_only_in_its_own_namespace() {
+        let admission = r#"{"end": 9000, "borrowed": {"until": 7000, "reservation": "lab/class"}}"#;
+        let mut object = object(admission, &json!({}), json!({}));
+        for (namespace, named) in [("lab", Some("class")), ("other", None)] {
+            object["metadata"]["namespace"] = namespace.into();
+            let job = QueuedJob::from_object(JobKind::Job, &object);
+            let (loan, end) = (job.borrowed.unwrap(), job.expected_end.unwrap());
+            assert_eq!((loan.reservation.as_deref(), loan.until.0.as_second(), end.0.as_second()), (named, 7, 9));
         }
     }
 
