@@ -24,14 +24,20 @@ enum Command {
     Submit(Box<commands::submit::Args>),
     /// List the jobs that wait, run or have finished
     Jobs(commands::jobs::Args),
-    /// Say why a job waits: its position, and what is short on each cluster
+    /// Say why a job waits: its position, its expected start, and what is short on each cluster
     Why(commands::why::Args),
     /// Print a job's logs, wherever it runs
     Logs(commands::logs::Args),
-    /// Delete jobs, and stop whatever they run
+    /// Delete jobs and reservations, and stop whatever the jobs run
     Cancel(commands::cancel::Args),
+    /// Book room for a time, once or repeating
+    Reserve(Box<commands::reserve::Args>),
+    /// Draw the coming days of each cluster, or export their reservations
+    Calendar(commands::calendar::Args),
     /// Show the quota trees, with what is used and borrowed
     Quota(commands::quota::Args),
+    /// Replay a workload log through the planner, and report waits and use
+    Simulate(commands::simulate::Args),
     /// Add, list and remove the clusters of the fleet
     #[command(subcommand)]
     Cluster(commands::cluster::Command),
@@ -72,7 +78,10 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Why(args) => block_on(commands::why::run(args)),
         Command::Logs(args) => block_on(commands::logs::run(args)),
         Command::Cancel(args) => block_on(commands::cancel::run(args)),
+        Command::Reserve(args) => block_on(commands::reserve::run(*args)),
+        Command::Calendar(args) => block_on(commands::calendar::run(args)),
         Command::Quota(args) => block_on(commands::quota::run(args)),
+        Command::Simulate(args) => commands::simulate::run(&args),
         Command::Cluster(command) => block_on(commands::cluster::run(command)),
         Command::Run(settings) => block_on(controller::run(*settings)),
         Command::Compat(command) => block_on(commands::compat::run(command)),

@@ -1,20 +1,20 @@
 //! The commands, one a module. Each has its arguments and a `run`, and none calls another.
 
+pub mod calendar;
 pub mod cancel;
 pub mod cluster;
 pub mod compat;
 pub mod crds;
+mod flags;
 pub mod jobs;
 pub mod logs;
 pub mod quota;
 pub mod rbac;
+pub mod reserve;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
+pub mod simulate;
 pub mod submit;
 pub mod why;
 
-/// Reads the value of a flag such as `--env KEY=VALUE`.
-fn key_value(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    pair.map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
-}
+use self::flags::{ZoneArgs, key_value, label_value, pod_requests, reservation_name};

@@ -2,8 +2,7 @@
 
 use roadstead_api::live::{self, QuotaList};
 
-use crate::error::UserError;
-use crate::hub::{HubArgs, live_trouble};
+use crate::hub::{HubArgs, without_live_api};
 use crate::output::{self, DataFormat};
 use crate::render;
 
@@ -18,16 +17,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let hub = args.hub.connect().await?;
-    let quotas: QuotaList = hub.live(&format!("{}/quotas", live::PATH)).await.map_err(|error| {
-        let trouble = live_trouble(&error);
-        let error = anyhow::Error::new(error);
-        match trouble {
-            Some(trouble) => error.context(UserError::new(trouble).with_hint(
-                "it needs `roadstead run --webhooks on`; `kubectl get clusterqueues -o yaml` shows each queue's own use",
-            )),
-            None => error.context("cannot ask the hub"),
-        }
-    })?;
+    let quotas: QuotaList = hub
+        .live(&format!("{}/quotas", live::PATH))
+        .await
+        .map_err(|error| without_live_api(error, "`kubectl get clusterqueues -o yaml` shows each queue's own use"))?;
     match args.output {
         Some(format) => output::print(format.render(&quotas)?),
         None if quotas.items.is_empty() => {

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::ZoneArgs;
 use crate::hub::{HubArgs, JobName};
 use crate::output::{self, DataFormat};
 use crate::render;
@@ -14,6 +15,8 @@ pub struct Args {
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<DataFormat>,
     #[command(flatten)]
+    zone: ZoneArgs,
+    #[command(flatten)]
     hub: HubArgs,
 }
 
@@ -22,6 +25,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let job = hub.explain(&hub.find(&args.job).await?).await?;
     output::print(match args.output {
         Some(format) => format.render(&job)?,
-        None => render::why(&job, Timestamp::now()),
+        None => render::why(&job, &Timestamp::now().to_zoned(args.zone.get())),
     })
 }

@@ -22,6 +22,10 @@ use crate::output;
 /// The hub waits long for an aggregated API whose address has gone dead; a person does not.
 const LIVE_DEADLINE: Duration = Duration::from_secs(10);
 
+/// What to do when the hub does not serve one of our kinds.
+pub const INSTALL_HINT: &str =
+    "the hub does not know this kind; install it with `roadstead crds | kubectl apply --server-side -f -`";
+
 /// The flags that say which cluster is the hub.
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -89,5 +93,16 @@ pub fn live_trouble(error: &ApiError) -> Option<&'static str> {
         ApiError::Status { code: 403, .. } => Some("you may not use Roadstead's live API"),
         ApiError::Status { code: 500.., .. } | ApiError::Timeout(_) => Some("Roadstead's live API does not answer"),
         _ => None,
+    }
+}
+
+/// The failure of a command that only the live API can answer. `instead` says where else to look.
+pub fn without_live_api(error: ApiError, instead: &str) -> anyhow::Error {
+    let trouble = live_trouble(&error);
+    let error = anyhow::Error::new(error);
+    match trouble {
+        Some(trouble) => error
+            .context(UserError::new(trouble).with_hint(format!("it needs `roadstead run --webhooks on`; {instead}"))),
+        None => error.context("cannot ask the hub"),
     }
 }

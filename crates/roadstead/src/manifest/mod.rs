@@ -2,7 +2,7 @@
 //!
 //! No error quotes a file's text, which may be a Secret's.
 
-mod decode;
+pub mod decode;
 
 use std::fmt;
 use std::fs::File;

@@ -1,9 +1,10 @@
 //! Jobs, a line each.
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::live::{JobState, QueuedJob};
 
-use super::{amounts, elapsed, or_none};
+use super::{amounts, elapsed, length, or_none};
 use crate::hub::JobName;
 use crate::output::Table;
 
@@ -19,7 +20,8 @@ pub struct JobColumns {
 impl JobColumns {
     /// A table of `jobs`, to which more rows can be added.
     pub fn table(self, jobs: &[QueuedJob], now: Timestamp) -> Table {
-        let mut headings = vec!["NAME", "QUEUE", "STATE", "POSITION", "CLUSTER", "PODS", "AGE", "REASON"];
+        let mut headings =
+            vec!["NAME", "QUEUE", "STATE", "POSITION", "CLUSTER", "PODS", "AGE", "STARTS-IN", "ENDS-IN", "REASON"];
         if self.namespace {
             headings.insert(0, "NAMESPACE");
         }
@@ -35,6 +37,9 @@ impl JobColumns {
 
     /// The cells of one job.
     pub fn row(self, job: &QueuedJob, now: Timestamp) -> Vec<String> {
+        let time_until = |time: &Time| length(time.0.as_second() - now.as_second());
+        let ends = job.borrowed.as_ref().map(|loan| &loan.until).into_iter().chain(&job.expected_end);
+        let reason = job.reason.as_deref().filter(|_| job.state != JobState::Succeeded);
         let mut cells = vec![
             JobName::of(job).to_string(),
             or_none(job.queue.as_ref()),
@@ -43,7 +48,9 @@ impl JobColumns {
             or_none(job.cluster.as_ref()),
             pods(job),
             or_none(job.metadata.creation_timestamp.as_ref().map(|created| elapsed(created, now))),
-            or_none(job.reason.as_ref().filter(|_| job.state != JobState::Succeeded)),
+            or_none(job.expected_start.as_ref().map(time_until)),
+            or_none(ends.min().map(time_until)),
+            or_none(reason.or(job.borrowed.as_ref().map(|_| "Borrowing"))),
         ];
         if self.namespace {
             cells.insert(0, or_none(job.metadata.namespace.as_ref()));
@@ -89,6 +96,7 @@ pub(super) fn cause(job: &QueuedJob) -> Option<&str> {
 /// How far a job has come, in a sentence.
 pub fn progress(job: &QueuedJob) -> String {
     match cause(job) {
+        None if job.borrowed.is_some() => format!("{}, on reserved room that it must give back", headline(job)),
         Some(cause) => format!("{}: {cause}", headline(job)),
         None => headline(job),
     }
@@ -110,9 +118,12 @@ mod tests {
   attempts: 2
   pods: {wanted: 4, running: 3, pending: 1}
   requests: {cpu: 16, memory: 64Gi}
+  expectedEnd: "2030-01-02T10:30:00Z"
+  borrowed: {until: "2030-01-01T14:15:00Z"}
 - metadata: {name: sweep, namespace: speech, creationTimestamp: "2030-01-01T11:59:15Z"}
   jobKind: AppWrapper
   position: 3
+  expectedStart: "2030-01-01T17:15:00Z"
   reason: NoRoom
   message: "Waiting for \e[31mroom"
 "#,

@@ -1,17 +1,28 @@
-//! The answers of the live API as text for people. Pure: the time is an argument.
+//! The answers of the live API and the simulator, as people read them. Pure: the time is an argument.
 
+mod booking;
+mod calendar;
+mod chart;
 mod fleet;
+mod icalendar;
 mod jobs;
+mod simulation;
 mod why;
 
-use jiff::Timestamp;
+use jiff::{Timestamp, Zoned};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::{Quantities, Quantity};
 use roadstead_planner::quantity;
 
+pub use self::booking::booking;
+pub use self::calendar::CalendarView;
+pub use self::chart::chart;
 pub use self::fleet::{clusters, quotas};
+pub use self::icalendar::icalendar;
 pub use self::jobs::{JobColumns, progress};
+pub use self::simulation::Simulation;
 pub use self::why::why;
+use crate::output::Table;
 
 /// Fills a cell that has no value, so that columns can still be cut at spaces.
 const NONE: &str = "-";
@@ -20,21 +31,42 @@ fn or_none(value: Option<impl ToString>) -> String {
     value.map_or_else(|| NONE.to_owned(), |value| value.to_string())
 }
 
+/// A line for each label that has a value.
+fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    let mut table = Table::default();
+    for (label, value) in facts {
+        if let Some(value) = value {
+            table.row([label, &value]);
+        }
+    }
+    table.take()
+}
+
 /// `1 pod`, `2 pods`.
-fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     match count.try_into().unwrap_or(u64::MAX) {
         1 => format!("1 {noun}"),
         count => format!("{count} {noun}s"),
     }
 }
 
-/// The time from `start` to `end`, in its two largest units.
+/// The time from `start` to `end`.
 fn elapsed(start: &Time, end: Timestamp) -> String {
-    let seconds = (end.as_second() - start.0.as_second()).max(0);
+    length(end.as_second() - start.0.as_second())
+}
+
+/// A length of time, in its two largest units.
+fn length(seconds: i64) -> String {
+    let seconds = seconds.max(0);
     let units = [(seconds / 86_400, 'd'), (seconds / 3_600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
     let largest = units.into_iter().skip_while(|(count, _)| *count == 0).take(2).filter(|(count, _)| *count > 0);
     let text: String = largest.map(|(count, unit)| format!("{count}{unit}")).collect();
     if text.is_empty() { "0s".to_owned() } else { text }
+}
+
+/// `Tue 5 Jan 2027 09:00 CET`.
+pub fn moment(time: &Zoned) -> String {
+    time.strftime(if time.second() == 0 { "%a %-d %b %Y %R %Z" } else { "%a %-d %b %Y %T %Z" }).to_string()
 }
 
 /// A quantity that can be taken in at a glance: a long count of bytes is rounded to a tenth of its unit.
@@ -67,6 +99,11 @@ mod tests {
     /// The time in the fixtures of this module's children.
     pub fn noon() -> Timestamp {
         "2030-01-01T12:00:00Z".parse().unwrap()
+    }
+
+    /// The same instant, an hour east.
+    pub fn local_noon() -> Zoned {
+        noon().to_zoned(roadstead_api::reservation::time_zone("Europe/Stockholm").unwrap())
     }
 
     pub fn fixture<T: serde::de::DeserializeOwned>(yaml: &str) -> T {

@@ -1,17 +1,18 @@
 //! One job in full: where it stands and, if it waits, what is short, by how much, on each cluster.
 
-use jiff::Timestamp;
-use roadstead_api::live::{ClusterFit, Explanation, JobState, PodCounts, QueuedJob, QuotaShortfall, Shortfall};
+use jiff::Zoned;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use roadstead_api::live::{ClusterFit, Explanation, JobState, Loan, PodCounts, QueuedJob, QuotaShortfall, Shortfall};
 
 use super::jobs::{cause, headline};
-use super::{amount, amounts, counted, elapsed, or_none};
+use super::{amount, amounts, counted, elapsed, length, moment, or_none};
 use crate::output::{Table, printable};
 
 /// How many of the jobs that one waits on are named.
 const JOBS_NAMED: usize = 5;
 
-/// Why `job` is in the state that it is in.
-pub fn why(job: &QueuedJob, now: Timestamp) -> String {
+/// Why `job` is in the state that it is in. Times are in the zone of `now`.
+pub fn why(job: &QueuedJob, now: &Zoned) -> String {
     let mut sections = vec![summary(job), facts(job, now)];
     if let Some(explanation) = &job.explanation {
         sections.extend([quota(&explanation.quota), clusters(&explanation.clusters)]);
@@ -34,9 +35,9 @@ fn summary(job: &QueuedJob) -> String {
     format!("{}{outlook}.\n{cause}", printable(&headline(job)))
 }
 
-fn facts(job: &QueuedJob, now: Timestamp) -> String {
+fn facts(job: &QueuedJob, now: &Zoned) -> String {
     let explanation = job.explanation.as_ref();
-    let ago = |time| format!("{} ago", elapsed(time, now));
+    let ago = |time| format!("{} ago", elapsed(time, now.timestamp()));
     let is_retried = job.attempts > u32::from(job.state != JobState::Waiting);
     let facts = [
         ("Queue:", queue(job)),
@@ -44,20 +45,40 @@ fn facts(job: &QueuedJob, now: Timestamp) -> String {
         ("Priority:", job.priority.filter(|priority| *priority != 0).map(|priority| priority.to_string())),
         ("Needs:", needs(job)),
         ("Pods:", pods(job.pods)),
+        ("Time limit:", job.time_limit_seconds.map(|seconds| length(seconds.try_into().unwrap_or(i64::MAX)))),
+        ("Reservation:", job.reservation.clone()),
         ("Submitted:", job.metadata.creation_timestamp.as_ref().map(ago)),
         ("Admitted:", job.admitted_at.as_ref().map(ago)),
         ("Finished:", job.finished_at.as_ref().map(ago)),
         ("Attempts:", is_retried.then(|| job.attempts.to_string())),
         ("Preempted by:", job.preempted_by.clone()),
         ("Waits on:", explanation.and_then(waiting_on)),
+        ("Ends by:", job.expected_end.as_ref().map(|end| to_come(end, now))),
+        ("Borrows until:", job.borrowed.as_ref().map(|loan| to_come(&loan.until, now))),
+        ("", job.borrowed.as_ref().map(terms)),
+        ("Expected start:", expected_start(job, now)),
     ];
-    let mut table = Table::default();
-    for (label, value) in facts {
-        if let Some(value) = value {
-            table.row([label, &value]);
-        }
+    let labels = std::iter::once("Depends on:").chain(std::iter::repeat(""));
+    super::facts(facts.into_iter().chain(labels.zip(job.start_depends_on.iter().cloned().map(Some))))
+}
+
+/// `in 2h, Tue 5 Jan 2027 09:00 CET`.
+fn to_come(time: &Time, now: &Zoned) -> String {
+    match time.0.as_second() - now.timestamp().as_second() {
+        ..=0 => "now".to_owned(),
+        seconds => format!("in {}, {}", length(seconds), moment(&time.0.to_zoned(now.time_zone().clone()))),
     }
-    table.take()
+}
+
+fn expected_start(job: &QueuedJob, now: &Zoned) -> Option<String> {
+    let known = job.expected_start.as_ref().map(|start| to_come(start, now));
+    known.or_else(|| (!job.start_depends_on.is_empty()).then(|| "not known".to_owned()))
+}
+
+fn terms(loan: &Loan) -> String {
+    let lender = loan.reservation.as_ref().map(|name| format!("reservation/{name}"));
+    let lender = lender.as_deref().unwrap_or("a reservation of another namespace");
+    format!("{lender} needs the room then; if the job still runs, it is stopped in time and queued again")
 }
 
 fn queue(job: &QueuedJob) -> Option<String> {
@@ -141,11 +162,11 @@ fn listed(items: impl Iterator<Item = String>) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::render::tests::{fixture, noon};
+    use crate::render::tests::{fixture, local_noon};
 
     fn show(rest: &str) -> String {
         let metadata = r#"metadata: {name: train, creationTimestamp: "2030-01-01T11:55:48Z"}"#;
-        why(&fixture(&format!("{metadata}{rest}")), noon())
+        why(&fixture(&format!("{metadata}{rest}")), &local_noon())
     }
 
     #[test]
@@ -158,6 +179,9 @@ priority: 100
 message: "Waiting for room: no cluster can take all of the job's pods at once"
 pods: {wanted: 4}
 requests: {cpu: 16, memory: 64Gi}
+timeLimitSeconds: 7200
+expectedStart: "2030-01-01T17:15:00Z"
+startDependsOn: [the end of vision/sweep, 2 jobs that start before it]
 explanation:
   position: 3
   queueLength: 12
@@ -192,6 +216,20 @@ explanation:
   waitingOn: [a/1, a/2, a/3, a/4, a/5, a/6, a/7]
   quota: [{queue: research, flavor: a100, resource: nvidia.com/gpu, needs: 8, free: 1, short: 7, most: 4}]
   clusters: [{name: hub, fits: true, message: it has room}]
+"#
+        ));
+    }
+
+    #[test]
+    fn a_job_that_borrows() {
+        insta::assert_snapshot!(show(
+            r#"
+state: Running
+cluster: east
+attempts: 1
+timeLimitSeconds: 172800
+expectedEnd: "2030-01-03T11:56:20Z"
+borrowed: {until: "2030-01-02T08:00:00Z", reservation: class}
 "#
         ));
     }

@@ -1,15 +1,8 @@
 //! Makes a Job from an image, a command and the resources of one pod.
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context as _, bail};
-use roadstead_planner::quantity;
 use serde_json::{Value, json};
 
-use crate::commands::key_value;
-use crate::error::UserError;
-
-const GPU: &str = "nvidia.com/gpu";
+use crate::commands::{key_value, pod_requests};
 
 /// The most pods that Kubernetes allows an indexed Job to run at once.
 const MOST_PODS: i64 = 100_000;
@@ -61,7 +54,7 @@ impl ImageArgs {
         if !self.env.is_empty() {
             container["env"] = self.env.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
         }
-        for (resource, amount) in self.requests()? {
+        for (resource, amount) in pod_requests([&self.cpu, &self.memory, &self.gpu], &self.resource)? {
             container["resources"]["requests"][resource] = amount.into();
             // Kubernetes wants a limit equal to the request for what cannot be overcommitted.
             if resource.contains('/') || resource.starts_with("hugepages-") {
@@ -85,33 +78,6 @@ impl ImageArgs {
                 "template": { "spec": { "restartPolicy": "Never", "containers": [container] } },
             },
         })))
-    }
-
-    fn requests(&self) -> anyhow::Result<BTreeMap<&str, &str>> {
-        let named = [("cpu", &self.cpu), ("memory", &self.memory), (GPU, &self.gpu)];
-        let named = named.into_iter().filter_map(|(resource, amount)| Some((resource, amount.as_deref()?)));
-        let others = self.resource.iter().map(|(resource, amount)| (resource.as_str(), amount.as_str()));
-        let mut requests = BTreeMap::new();
-        for (resource, amount) in named.chain(others).map(|(resource, amount)| (resource, amount.trim())) {
-            let units = quantity::parse(resource, amount)
-                .with_context(|| UserError::new(format!("cannot use the request for {resource}")))?;
-            // `512m` and `4` are valid, and mean half a byte and four bytes.
-            if resource == "memory" && (amount.ends_with('m') || (1..1 << 20).contains(&units)) {
-                bail!(
-                    UserError::new(format!("`{amount}` of memory is too little to run anything"))
-                        .with_hint("a bare number counts bytes, and `m` thousandths of one; write `512Mi` or `4Gi`")
-                );
-            }
-            // Only CPU is read finely enough to show a fraction.
-            let thousandths = quantity::parse("cpu", amount).unwrap_or(0);
-            if resource.contains('/') && !thousandths.is_multiple_of(1000) {
-                bail!(UserError::new(format!("{resource} comes in whole numbers, so `{amount}` cannot be granted")));
-            }
-            if requests.insert(resource, amount).is_some() {
-                bail!(UserError::new(format!("{resource} is requested twice")));
-            }
-        }
-        Ok(requests)
     }
 }
 

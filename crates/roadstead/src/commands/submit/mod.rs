@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use self::image::ImageArgs;
 use self::prepare::{Prepared, QueueArgs};
 use crate::error::UserError;
-use crate::hub::{Hub, HubArgs, StoredJob, Tracker, is_unserved};
+use crate::hub::{Hub, HubArgs, INSTALL_HINT, StoredJob, Tracker, is_unserved};
 use crate::manifest;
 use crate::output::{self, DataFormat};
 
@@ -130,7 +130,7 @@ fn refusal(error: ApiError, object: &Prepared) -> anyhow::Error {
     let hint = if error.is_already_exists() {
         format!("choose another name, or first run `roadstead cancel {}`", object.title())
     } else if is_unserved(&error) {
-        "the hub does not know this kind; install it with `roadstead crds | kubectl apply --server-side -f -`".into()
+        INSTALL_HINT.to_owned()
     } else {
         return anyhow::Error::new(error).context(message);
     };

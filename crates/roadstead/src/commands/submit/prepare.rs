@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::commands::{label_value, reservation_name};
 use crate::error::UserError;
 
 const JOBS: [Resource; 4] = [
@@ -45,15 +46,12 @@ pub struct QueueArgs {
     /// Fail the job once it has run this long, such as 90m or 48h
     #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
     time_limit: Option<i32>,
-}
-
-fn label_value(text: &str) -> Result<String, &'static str> {
-    let is_edge = |character: char| character.is_ascii_alphanumeric();
-    let is_valid = text.len() <= 63
-        && text.starts_with(is_edge)
-        && text.ends_with(is_edge)
-        && text.chars().all(|character| is_edge(character) || "-_.".contains(character));
-    is_valid.then(|| text.to_owned()).ok_or("a name has up to 63 letters, digits, `-` and `.`")
+    /// Run in this Reservation's room, once its window opens
+    #[arg(long, value_name = "NAME", value_parser = reservation_name)]
+    reservation: Option<String>,
+    /// Wait rather than borrow reserved room, which the job would be stopped to give back
+    #[arg(long)]
+    no_borrow: bool,
 }
 
 fn whole_seconds(text: &str) -> anyhow::Result<i32> {
@@ -245,11 +243,16 @@ fn enqueue(job: &mut Prepared, args: &QueueArgs) {
         (names::QUEUE_NAME_LABEL, args.queue.clone().or_else(|| lacks_queue.then(|| names::DEFAULT_QUEUE.to_owned()))),
         (names::PRIORITY_CLASS_LABEL, args.priority_class.clone()),
         (names::MAX_EXEC_TIME_SECONDS_LABEL, args.time_limit.map(|seconds| seconds.to_string())),
+        (names::RESERVATION_LABEL, args.reservation.clone()),
     ];
     for (label, value) in labels {
         if let Some(value) = value {
             object["metadata"]["labels"][label] = value.into();
         }
+    }
+
+    if args.no_borrow {
+        object["metadata"]["annotations"][names::BORROW_RESERVED_ROOM_ANNOTATION] = "false".into();
     }
 
     let by_name = args.cluster.as_ref().map(|cluster| format!("{}={cluster}", names::CLUSTER_LABEL));
