@@ -11,7 +11,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use roadstead_planner::{Allocation, ClusterName};
+use roadstead_planner::{Allocation, ClusterName, Loan};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -37,6 +37,24 @@ pub(crate) struct Admission {
     pub stop: Option<Stop>,
 }
 
+impl Admission {
+    /// Tells the job's owner where it runs, and on what terms.
+    pub fn summary(&self) -> String {
+        let Allocation { cluster, borrowed, reservation, .. } = &self.allocation;
+        match (borrowed, reservation) {
+            (Some(Loan { until, reservation }), _) => {
+                let until = Timestamp::from_second(until.0 / 1000).unwrap_or(Timestamp::MAX);
+                format!(
+                    "Admitted to cluster {cluster}, in room that is reserved for {reservation} from {until}; \
+                     if it has not finished, it is requeued in time to be gone by then"
+                )
+            }
+            (None, Some(reservation)) => format!("Admitted to cluster {cluster}, in the reservation {reservation}"),
+            (None, None) => format!("Admitted to cluster {cluster}"),
+        }
+    }
+}
+
 /// Why an attempt is being ended, and what follows when its pods are gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -44,7 +62,7 @@ pub(crate) struct Stop {
     pub reason: String,
     pub message: String,
     pub then: Then,
-    /// As `namespace/name`.
+    /// As `namespace/name`, or `reservation namespace/name`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preempted_by: Option<String>,
 }
@@ -155,6 +173,15 @@ mod tests {
         let admission: Admission = serde_json::from_str(STORED).unwrap();
         assert_eq!(admission.allocation.pod_sets[0].nodes, [("n1".to_owned(), 2)]);
         assert_eq!(encode(&admission), STORED);
+    }
+
+    #[test]
+    fn a_borrower_is_told_from_whom_and_until_when() {
+        let mut admission: Admission = serde_json::from_str(STORED).unwrap();
+        assert_eq!(admission.summary(), "Admitted to cluster east");
+        admission.allocation.borrowed =
+            Some(Loan { until: roadstead_planner::Time(60_000), reservation: "lab/class".into() });
+        assert!(admission.summary().contains("reserved for lab/class from 1970-01-01T00:01:00Z"));
     }
 
     #[test]

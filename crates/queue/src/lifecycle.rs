@@ -157,7 +157,7 @@ async fn admit(job: &impl Lifecycle, turn: &Turn<'_>, allocation: Allocation) ->
         Ok(Write::Done) => {
             let cluster = &admission.allocation.cluster;
             tracing::debug!(job = %workload.object, %cluster, attempt, "admitted");
-            turn.announce("Admitted", &format!("Admitted to cluster {cluster}"));
+            turn.announce("Admitted", &admission.summary());
             queue.metrics.admitted(workload, &admission.allocation, turn.clock.now);
             Ok(())
         }

@@ -73,7 +73,9 @@ impl Tenant for Signals {
                 queue.give_turn(&job, Urgency::Urgent);
             }
             Decision::Preempt { victim, by, reason } => {
-                let by = by.and_then(|by| queue.registry.get(&by)).map(|by| by.object.to_string());
+                let job = by.and_then(|by| queue.registry.get(&by)).map(|by| by.object.to_string());
+                let reservation = || queue.ledger.read(|planner| planner.preemption(&victim)?.reservation.clone());
+                let by = job.or_else(|| reservation().map(|name| format!("reservation {name}")));
                 queue.registry.evict(&victim, preemption(by, reason));
                 queue.give_turn(&victim, Urgency::Urgent);
             }

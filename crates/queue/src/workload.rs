@@ -169,6 +169,17 @@ impl Workload {
         self.admission.as_ref().map_or(earlier, |admission| admission.attempt)
     }
 
+    /// The time limit that its author set.
+    pub fn own_time_limit(&self) -> Option<Duration> {
+        self.request.as_ref().ok()?.demand.time_limit
+    }
+
+    /// The time limit of one attempt, which may be its queue's default.
+    pub fn time_limit(&self, admission: &Admission) -> Option<Duration> {
+        let allocation = &admission.allocation;
+        allocation.end.map(|end| end.since(allocation.start)).or(self.own_time_limit())
+    }
+
     /// The job as the planner takes it. One that cannot be read asks for nothing, and its pods count where they land.
     pub fn for_planner(&self) -> planner::Job {
         let time = |time: Timestamp| Time(time.as_millisecond());
@@ -196,6 +207,8 @@ pub(crate) fn uid_of(key: &JobKey) -> &str {
 pub(crate) struct Needs<'a> {
     pub pod_sets: Vec<PodSet>,
     pub time_limit: Option<Duration>,
+    /// The longest that any of its pods may take to stop.
+    pub grace: Duration,
     pub kinds: BTreeSet<String>,
     pub hub_only: bool,
     pub pod_priority_class: Option<&'a str>,
@@ -224,6 +237,7 @@ impl Metadata {
         let priority_class = self.labels.get(names::PRIORITY_CLASS_LABEL).map(String::as_str);
         let priority = queue.ledger.priority(priority_class, needs.pod_priority_class);
         let selector = self.setting(names::CLUSTER_SELECTOR_ANNOTATION, str::parse)?;
+        let may_borrow = self.setting(names::BORROW_RESERVED_ROOM_ANNOTATION, |text| text.to_lowercase().parse())?;
         drop_generated_labels(&mut needs.pod_sets);
         let demand = Demand {
             pod_sets: needs.pod_sets,
@@ -234,7 +248,9 @@ impl Metadata {
                 kinds: needs.kinds,
                 avoid: self.requeue().map(|requeue| requeue.avoid).unwrap_or_default(),
             },
-            ..Demand::default()
+            reservation: self.labels.get(names::RESERVATION_LABEL).cloned(),
+            never_borrows: may_borrow == Some(false),
+            grace: needs.grace,
         };
         Ok(Request {
             demand: queue.registry.intern(demand),

@@ -75,6 +75,7 @@ pub struct PodMetadata {
 pub struct PodSpec {
     /// The PriorityClass of its pods.
     pub priority_class_name: Option<String>,
+    termination_grace_period_seconds: Option<i64>,
     #[serde(deserialize_with = "or_default")]
     containers: Vec<Container>,
     #[serde(deserialize_with = "or_default")]
@@ -145,6 +146,13 @@ impl PodTemplate {
 }
 
 impl PodSpec {
+    /// How long its pods may take to stop.
+    pub fn grace(&self) -> std::time::Duration {
+        /// Kubernetes' own.
+        const DEFAULT: i64 = 30;
+        std::time::Duration::from_secs(self.termination_grace_period_seconds.unwrap_or(DEFAULT).try_into().unwrap_or(1))
+    }
+
     /// What one pod takes from its node. A container's absent or zero request is its limit.
     pub fn requests(&self, defaults: &Defaults) -> Result<Resources, SpecError> {
         Ok(self.footprint().size(Source::Template(defaults))?.requests)

@@ -6,11 +6,9 @@ use anyhow::{Context as _, Result};
 use futures::{StreamExt as _, stream};
 use roadstead_api::names;
 use roadstead_ledger::PodRecord;
-use roadstead_runtime::{ApiError, ObjectKey, Resource};
-use serde_json::{Value, json};
+use roadstead_runtime::{ApiError, ObjectKey};
 
 use super::Attempt;
-use crate::manifest::pin_to_node;
 
 const AT_ONCE: usize = 16;
 
@@ -32,23 +30,7 @@ impl Attempt<'_> {
 
     async fn lift(&self, pod: &PodRecord, node: Option<String>) -> Result<(), ApiError> {
         let key = ObjectKey::new(self.namespace(), &pod.name);
-        let Some(raw) = self.connection.get_opt(&Resource::PODS, &key).await? else { return Ok(()) };
-        let current: Value = raw.parse()?;
-        let gates = current["spec"]["schedulingGates"].as_array().into_iter().flatten();
-        let (ours, others): (Vec<_>, Vec<_>) = gates.partition(|gate| gate["name"] == names::PLACEMENT_GATE);
-        if raw.uid() != pod.uid || ours.is_empty() {
-            return Ok(());
-        }
-        let mut patch = json!({
-            "metadata": {"resourceVersion": raw.resource_version(), "annotations": {names::NODE_ANNOTATION: node}},
-            "spec": {"schedulingGates": others, "affinity": current["spec"]["affinity"]},
-        });
-        if let Some(node) = &node {
-            pin_to_node(&mut patch, node);
-        }
-        let written = self.connection.merge_patch(&Resource::PODS, &key, patch).await?;
-        self.turn.queue.ledger.assume_pod(self.cluster_name().as_str(), &written);
-        Ok(())
+        self.turn.queue.ledger.lift_gate(&self.cluster, (&key, &pod.uid), names::PLACEMENT_GATE, node.as_deref()).await
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use roadstead_api::names;
-use roadstead_fleet::Cluster;
+use roadstead_fleet::{Cluster, hold};
 use roadstead_ledger::PodRecord;
 use roadstead_planner::ClusterName;
 use roadstead_runtime::Connection;
@@ -112,6 +112,10 @@ impl Admission {
             (Pinning::Template, [(node, _)]) => Some(Pin::Node(node.clone())),
             _ => Some(Pin::Gate),
         };
+        // The plan has made sure that these pods take no reserved room. A gated one gets this as its gate is lifted.
+        if let Some(Pin::Node(_)) = placement.pin {
+            placement.tolerations.push(hold::toleration(queue.fleet.hub_id()));
+        }
         placement
     }
 

@@ -56,7 +56,7 @@ impl Lifecycle for Copied {
             return Ok(Some(stop));
         }
         let mut mirrored = status::mirror(&hub, &theirs, turn.clock.now);
-        status::set_admitted(&mut mirrored, attempt.cluster_name().as_str(), turn.clock.now);
+        status::set_admitted(&mut mirrored, &attempt.admission.summary(), turn.clock.now);
         turn.write_status(&hub, &mirrored).await?;
         Ok(None)
     }
@@ -118,7 +118,7 @@ async fn start(job: &Job, attempt: &Attempt<'_>, item: &Item, hub: &JobStatus) -
     let has_progress = hub.succeeded.max(hub.failed).is_some_and(|count| count > 0);
     let mut copy = copy_of(raw.parse()?, attempt.cluster.is_hub());
     copy["spec"]["suspend"] = has_progress.into();
-    copy["spec"]["activeDeadlineSeconds"] = deadline_seconds(turn).into();
+    copy["spec"]["activeDeadlineSeconds"] = deadline_seconds(turn, attempt.admission).into();
     attempt.admission.placement(turn.queue, Some(0), job.pinning).apply(&mut copy["spec"]["template"]);
     let need = References::of_pod_specs([&copy["spec"]["template"]["spec"]]);
     if let Err(refusal) = attempt.deploy(vec![(item.clone(), copy)], &need).await? {

@@ -61,7 +61,7 @@ impl Lifecycle for InPlace {
         let mut template = json!({"spec": admission.original.clone().unwrap_or_else(|| json!({}))});
         admission.placement(turn.queue, Some(0), self.job.pinning).apply(&mut template);
         let mut spec = json!({"suspend": false, "template": template});
-        if let Some(seconds) = deadline_seconds(turn) {
+        if let Some(seconds) = deadline_seconds(turn, admission) {
             spec["activeDeadlineSeconds"] = seconds.into();
         }
         json!({"spec": spec})
@@ -73,10 +73,12 @@ impl Lifecycle for InPlace {
             return Ok(Some(stop));
         }
         let stop = self.job.supervise(attempt, &old).await?;
-        // A Job that never waited has no condition to correct, and is spared the write.
-        if stop.is_none() && status::condition(&old, names::ADMITTED_CONDITION).is_some() {
+        // A Job that never waited and borrows nothing is spared the write.
+        let has_news = status::condition(&old, names::ADMITTED_CONDITION).is_some()
+            || attempt.admission.allocation.borrowed.is_some();
+        if stop.is_none() && has_news {
             let mut new = old.clone();
-            status::set_admitted(&mut new, attempt.cluster_name().as_str(), attempt.turn.clock.now);
+            status::set_admitted(&mut new, &attempt.admission.summary(), attempt.turn.clock.now);
             attempt.turn.write_status(&old, &new).await?;
         }
         Ok(stop)

@@ -7,8 +7,6 @@ mod copied;
 mod in_place;
 mod status;
 
-use std::time::Duration;
-
 use anyhow::Result;
 use k8s_openapi::api::batch::v1::JobStatus;
 use roadstead_api::names;
@@ -21,7 +19,7 @@ use serde_json::{Value, json};
 pub(crate) use self::copied::Copied;
 pub(crate) use self::in_place::InPlace;
 use crate::Queue;
-use crate::admission::{Stop, Then, reason};
+use crate::admission::{Admission, Stop, Then, reason};
 use crate::attempt::Attempt;
 use crate::clock::seconds;
 use crate::lifecycle::Why;
@@ -87,6 +85,7 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
         let needs = Needs {
             pod_sets: vec![pod_set.map_err(|error| Invalid::Spec(format!("in `spec.template`, {error}")))?],
             time_limit: spec.active_deadline_seconds.map(seconds),
+            grace: template.spec.grace(),
             hub_only: !is_copied,
             pod_priority_class: template.spec.priority_class_name.as_deref(),
             ..Needs::default()
@@ -164,6 +163,6 @@ impl Job {
 }
 
 /// The Job's time limit as `activeDeadlineSeconds`, by which Kubernetes enforces it even while Roadstead is down.
-fn deadline_seconds(turn: &Turn<'_>) -> Option<u64> {
-    turn.workload.request.as_ref().ok()?.demand.time_limit.as_ref().map(Duration::as_secs)
+fn deadline_seconds(turn: &Turn<'_>, admission: &Admission) -> Option<u64> {
+    turn.workload.time_limit(admission).map(|limit| limit.as_secs().max(1))
 }

@@ -67,9 +67,9 @@ pub(super) fn set(status: &mut JobStatus, name: &str, value: &str, reason: &str,
     }
 }
 
-/// Says that the Job holds room on `cluster`.
-pub(super) fn set_admitted(status: &mut JobStatus, cluster: &str, now: Timestamp) {
-    set(status, names::ADMITTED_CONDITION, "True", "Admitted", &format!("Admitted to cluster {cluster}"), now);
+/// Says that the Job holds room.
+pub(super) fn set_admitted(status: &mut JobStatus, message: &str, now: Timestamp) {
+    set(status, names::ADMITTED_CONDITION, "True", "Admitted", message, now);
 }
 
 /// Says what Kubernetes would, if the Job were its own: kubectl shows any other unfinished Job as running.

@@ -7,10 +7,11 @@ mod path;
 mod placement;
 mod sites;
 
-use serde_json::{Map, Value};
+pub(crate) use roadstead_ledger::pinning::{extend_list, object_at, require_of_nodes};
+use serde_json::Value;
 
 use self::path::pointer_of;
-pub(crate) use self::placement::{Pin, Placement, pin_to_node, require_of_nodes};
+pub(crate) use self::placement::{Pin, Placement};
 pub(crate) use self::sites::{Pinning, Site, sites_of};
 
 /// What an embedded object says that it is.
@@ -64,31 +65,6 @@ impl Header {
 fn is_path_segment(word: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._:".contains(c);
     !matches!(word, "" | "." | "..") && word.chars().all(is_plain)
-}
-
-/// The object at `path` below `value`. Whatever stands in the way is replaced, `null` above all.
-pub(crate) fn object_at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Map<String, Value> {
-    match (value, path) {
-        (Value::Object(object), []) => object,
-        (Value::Object(object), [key, rest @ ..]) => object_at(object.entry(*key).or_insert(Value::Null), rest),
-        (other, _) => {
-            *other = Value::Object(Map::new());
-            object_at(other, path)
-        }
-    }
-}
-
-/// Adds to the list `key` of `object` those of `entries` that it lacks.
-pub(crate) fn extend_list(object: &mut Map<String, Value>, key: &str, entries: impl IntoIterator<Item = Value>) {
-    let mut list = object.get(key).and_then(Value::as_array).cloned().unwrap_or_default();
-    for entry in entries {
-        if !list.contains(&entry) {
-            list.push(entry);
-        }
-    }
-    if !list.is_empty() {
-        object.insert(key.to_owned(), Value::Array(list));
-    }
 }
 
 /// Sets labels on an object or a pod template.

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use roadstead_api::names;
+use roadstead_ledger::pinning::pin_to_node;
 use serde_json::{Value, json};
 
 use super::{add_labels, extend_list, object_at};
@@ -47,23 +48,6 @@ impl Placement {
             None => {}
         }
     }
-}
-
-/// Narrows a pod or a template to one node.
-pub(crate) fn pin_to_node(template: &mut Value, node: &str) {
-    require_of_nodes(template, "matchFields", &json!({"key": "metadata.name", "operator": "In", "values": [node]}));
-}
-
-/// Adds a requirement to the required node affinity. Its terms are alternatives, so each of them gets it.
-pub(crate) fn require_of_nodes(template: &mut Value, list: &str, requirement: &Value) {
-    let required =
-        object_at(template, &["spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"]);
-    let given = required.get("nodeSelectorTerms").and_then(Value::as_array).filter(|terms| !terms.is_empty());
-    let mut terms = given.cloned().unwrap_or_else(|| vec![json!({})]);
-    for term in &mut terms {
-        extend_list(object_at(term, &[]), list, [requirement.clone()]);
-    }
-    required.insert("nodeSelectorTerms".to_owned(), Value::Array(terms));
 }
 
 #[cfg(test)]

@@ -201,8 +201,9 @@ impl Review {
         if let Some(key) = STATE.into_iter().find(|key| self.changes(&["metadata", "annotations", key])) {
             return Err(format!("the annotation `{key}` is Roadstead's own record, and cannot be edited"));
         }
-        if self.is_admitted() && self.changes(&["metadata", "labels", names::QUEUE_NAME_LABEL]) {
-            return Err(format!("the label `{}` cannot change once the job is admitted", names::QUEUE_NAME_LABEL));
+        let mut fixed = [names::QUEUE_NAME_LABEL, names::RESERVATION_LABEL].into_iter().filter(|_| self.is_admitted());
+        if let Some(key) = fixed.find(|key| self.changes(&["metadata", "labels", key])) {
+            return Err(format!("the label `{key}` cannot change once the job is admitted"));
         }
         Ok(())
     }

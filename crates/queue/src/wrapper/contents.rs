@@ -1,6 +1,7 @@
 //! What a wrapper creates and what that needs, whichever version described it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use roadstead_fleet::follow::{ConfigKind, References};
 use roadstead_fleet::kind_name;
@@ -23,6 +24,7 @@ pub(crate) struct Contents {
     /// For each pod set, how many of its pods must succeed, where it ends by itself.
     pub(super) completions: Vec<Option<u32>>,
     pod_priority_class: Option<String>,
+    grace: Duration,
     /// What is allowed, but probably not meant.
     pub warnings: Vec<String>,
 }
@@ -94,6 +96,7 @@ impl Contents {
             found.push(template.pod_set(site.count, defaults).map_err(problem)?);
             let pinning = if template.spec.is_pinnable() { site.pinning } else { Pinning::Never };
             templates.push(Template { pointer: site.pointer.clone(), pod_set: Some(first + index), pinning });
+            self.grace = self.grace.max(template.spec.grace());
             self.pod_priority_class = self.pod_priority_class.take().or(template.spec.priority_class_name);
         }
         let mut completions: Vec<_> = object.sites.iter().map(|site| site.completions).collect();
@@ -142,7 +145,7 @@ impl Contents {
     pub fn needs(&self) -> Needs<'_> {
         let kinds: BTreeSet<_> = self.headers().map(|header| kind_name(header.group(), &header.kind)).collect();
         let pod_priority_class = self.pod_priority_class.as_deref();
-        Needs { pod_sets: self.pod_sets.clone(), kinds, pod_priority_class, ..Needs::default() }
+        Needs { pod_sets: self.pod_sets.clone(), kinds, grace: self.grace, pod_priority_class, ..Needs::default() }
     }
 
     /// The objects as an attempt creates them, and the configuration that must be there first.

@@ -128,7 +128,7 @@ impl Components {
             observation.add_component(item, attempt.find(item).await?.as_deref());
         }
         observation.sick_nodes = autopilot::sick_nodes(attempt);
-        let limit = attempt.turn.workload.request.as_ref().ok().and_then(|request| request.demand.time_limit);
+        let limit = attempt.turn.workload.time_limit(attempt.admission);
         Health { tolerance: &self.tolerance, clock: &attempt.turn.clock, time_limit: limit }
             .judge(&observation, report);
         Ok(())
@@ -215,7 +215,7 @@ impl Lifecycle for Components {
                     report.undeployed(Phase::Resetting, "Resources deleted for resetting AppWrapper");
                 }
             }
-            _ => report.start(&format!("Admitted to cluster {}", attempt.cluster_name())),
+            _ => report.start(&attempt.admission.summary()),
         }
         self.write(turn, report).await?;
         Ok(None)

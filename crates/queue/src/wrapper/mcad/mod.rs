@@ -148,7 +148,7 @@ impl Lifecycle for Mcad {
         let (turn, mut history) = (attempt.turn, self.history(attempt.turn));
         if !self.status.can_run {
             match deploy(attempt).await? {
-                Deployment::Complete => history.dispatch(attempt.cluster_name().as_str()),
+                Deployment::Complete => history.dispatch(attempt.cluster_name().as_str(), &attempt.admission.summary()),
                 Deployment::Stale => return Ok(None),
                 Deployment::Stopped(stop) => return Ok(Some(stop)),
                 Deployment::Refused(refusal) => {

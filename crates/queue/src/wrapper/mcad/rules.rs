@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use roadstead_api::workload::AppWrapperStatus;
 use roadstead_api::workload::v1beta1::{Requeuing, Scheduling, reason};
 use roadstead_planner::Reason;
@@ -51,10 +52,11 @@ pub(super) fn verdict(
     has_ended: bool,
 ) -> Option<Stop> {
     let clock = &attempt.turn.clock;
-    let limit = attempt.turn.workload.request.as_ref().ok().and_then(|request| request.demand.time_limit);
-    if let Some((since, limit)) = status.first_dispatched.as_ref().zip(limit)
-        && clock.has_passed(since.0, limit)
-    {
+    // The wrapper's own limit counts from its first dispatch, and its queue's from this one.
+    let (workload, start) = (&attempt.turn.workload, attempt.admission.allocation.start);
+    let own = status.first_dispatched.as_ref().map(|since| since.0).zip(workload.own_time_limit());
+    let granted = Timestamp::from_millisecond(start.0).ok().zip(workload.time_limit(attempt.admission));
+    if let Some((_, limit)) = own.or(granted).filter(|(since, limit)| clock.has_passed(*since, *limit)) {
         let message = format!("The wrapper ran past its limit of {} seconds", limit.as_secs());
         return Some(Stop::new(Then::Fail, reason::DISPATCH_DEADLINE_EXCEEDED, message));
     }

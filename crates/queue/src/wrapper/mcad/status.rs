@@ -64,9 +64,9 @@ impl History {
     }
 
     /// Records that its items exist.
-    pub fn dispatch(&mut self, cluster: &str) {
+    pub fn dispatch(&mut self, cluster: &str, message: &str) {
         self.reach_head();
-        self.step(condition::DISPATCHED, reason::RUNNABLE, &format!("Dispatched to cluster {cluster}"));
+        self.step(condition::DISPATCHED, reason::RUNNABLE, message);
         self.status.first_dispatched.get_or_insert_with(|| self.now.clone());
         (self.status.state, self.status.can_run, self.status.is_dispatched) =
             (Some(State::Running), true, cluster != HUB);
@@ -178,7 +178,7 @@ mod tests {
     }
 
     fn dispatched(status: &AppWrapperStatus) -> AppWrapperStatus {
-        edit(status, |history| history.dispatch(HUB))
+        edit(status, |history| history.dispatch(HUB, ""))
     }
 
     fn stopped(status: &AppWrapperStatus, then: Then, reason: &str) -> AppWrapperStatus {
