@@ -66,6 +66,8 @@ pub const ADMISSION_ANNOTATION: &str = "roadstead.dev/admission";
 pub const REQUEUE_ANNOTATION: &str = "roadstead.dev/requeue";
 /// On a pod: the node that it is planned for.
 pub const NODE_ANNOTATION: &str = "roadstead.dev/node";
+/// On a placeholder: the requests of the reserved pod that it stands in for.
+pub const SLOT_ANNOTATION: &str = "roadstead.dev/slot";
 /// On a wrapper or a maintenance Reservation: the seal that shows its author was checked.
 pub const AUTHOR_ANNOTATION: &str = "roadstead.dev/author";
 /// On a job: a label selector, as `kubectl -l` takes it, over the clusters that may run it.

@@ -17,6 +17,7 @@ mod credentials;
 pub mod enroll;
 mod fleet;
 pub mod follow;
+pub mod hold;
 mod kinds;
 mod metrics;
 mod options;

@@ -4,6 +4,7 @@
 //! one never had work, and may go at once.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context as _;
 use jiff::Timestamp;
@@ -12,15 +13,16 @@ use roadstead_api::names::READY_CONDITION;
 use roadstead_api::roadstead::MemberClusterStatus;
 use roadstead_api::{MemberCluster, Quantities};
 use roadstead_planner::{Resources, quantity};
-use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource, Shutdown};
+use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource, Shutdown, Urgency};
 use serde_json::json;
 
 use crate::cluster::{Cluster, State, Stock};
 use crate::problem::Problem;
-use crate::{FINALIZER, Fleet, IDENTITY_KEY};
+use crate::{FINALIZER, Fleet, IDENTITY_KEY, hold};
 
 /// The last anchors of a leaving member are checked by a call to it, so one slow member must not hold the only worker.
 const WORKERS: usize = 4;
+const RELEASE_POLL: Duration = Duration::from_secs(1);
 
 pub(crate) async fn write_while_leader(fleet: Arc<Fleet>, shutdown: Shutdown) {
     fleet.fence().opened().await;
@@ -84,9 +86,21 @@ async fn has_no_work(fleet: &Fleet, cluster: &Cluster) -> Result<bool, ApiError>
         (Some(Problem::Duplicate(first)), _) => {
             Ok(fleet.cluster(&first).is_some_and(|first| first.settings().identity == cluster.settings().identity))
         }
-        (None, Some(anchors)) if cluster.is_leaving() => anchors.are_gone_for_good().await,
+        (None, Some(anchors)) if cluster.is_leaving() => {
+            Ok(anchors.are_gone_for_good().await? && holds_nothing(fleet, cluster).await?)
+        }
         _ => Ok(false),
     }
+}
+
+/// The ledger lets go of a leaving member's reserved room, but says nothing when it has.
+async fn holds_nothing(fleet: &Fleet, cluster: &Cluster) -> Result<bool, ApiError> {
+    let Some(member) = cluster.connection() else { return Ok(false) };
+    let is_released = hold::is_released(member, fleet.hub_id()).await?;
+    if !is_released {
+        fleet.to_write.add_after(cluster.name().to_string(), RELEASE_POLL, Urgency::Routine);
+    }
+    Ok(is_released)
 }
 
 /// `None` while too little is known, so that a restart does not make every member look lost for a moment.

@@ -4,16 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use roadstead_fleet::Fleet;
+use roadstead_access::Seal;
+use roadstead_api::Reservation;
+use roadstead_fleet::{Fleet, hold};
 use roadstead_planner::{ClusterName, Decision, JobKey, Options, Planner};
 use roadstead_runtime::{Events, Metrics, ObjectKey, Raw, Shutdown};
 use tokio::sync::{Notify, SetOnce};
 
+use crate::holding::{self, Holder};
 use crate::inventory::{self, Books, PodRecord};
 use crate::metrics::LedgerMetrics;
 use crate::planning;
 use crate::podspec::Defaults;
 use crate::quota::{self, Catalog, UnknownPriorityClass};
+use crate::reservations::{self, Register};
 
 /// Whoever submits jobs to the ledger and carries out its decisions.
 ///
@@ -61,17 +65,29 @@ pub enum Change {
 }
 
 /// Settings that hold for a ledger's whole life.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct LedgerOptions {
     /// The planner's policies. QuotaSubtrees are watched only if `quota_trees` is on, which by default it is.
     pub planner: Options,
     /// How long start-up waits for members that have neither been listed nor failed.
     pub member_wait: Duration,
+    /// Roadstead's own namespace in the hub, for placeholders and the object that confirmations pass through.
+    pub namespace: String,
+    /// The image of the pods that hold reserved room.
+    pub placeholder_image: String,
+    /// What the [`webhook`](crate::webhook) signs with. Without it, maintenance is refused.
+    pub seal: Option<Seal>,
 }
 
 impl Default for LedgerOptions {
     fn default() -> Self {
-        Self { planner: Options { quota_trees: true, ..Options::default() }, member_wait: Duration::from_secs(10) }
+        Self {
+            planner: Options { quota_trees: true, ..Options::default() },
+            member_wait: Duration::from_secs(10),
+            namespace: "default".to_owned(),
+            placeholder_image: hold::DEFAULT_PLACEHOLDER_IMAGE.to_owned(),
+            seal: None,
+        }
     }
 }
 
@@ -82,6 +98,8 @@ pub struct Ledger {
     pub(crate) books: Mutex<Books>,
     /// Never held together with `books`.
     pub(crate) catalog: RwLock<Catalog>,
+    pub(crate) register: Register,
+    pub(crate) holder: Holder,
     pub(crate) tenant: SetOnce<Arc<dyn Tenant>>,
     pub(crate) signals: Signals,
 }
@@ -100,7 +118,7 @@ pub(crate) struct Signals {
 }
 
 impl Ledger {
-    /// Starts to watch the fleet and its quota. Nothing is planned until a tenant is attached and calls `open`.
+    /// Starts to watch the fleet, its quota and its reservations. Nothing is planned until a tenant is attached and calls `open`.
     pub fn start(
         fleet: Arc<Fleet>,
         events: Events,
@@ -111,13 +129,17 @@ impl Ledger {
         let ledger = Arc::new(Self {
             books: Mutex::new(Books::new(Planner::new(options.planner))),
             catalog: RwLock::default(),
+            register: Register::default(),
+            holder: Holder::new(),
             tenant: SetOnce::new(),
             signals: Signals::default(),
             fleet,
             options,
         });
         inventory::start(&ledger, shutdown);
-        quota::start(&ledger, events, shutdown);
+        quota::start(&ledger, events.clone(), shutdown);
+        reservations::start(&ledger, events.clone(), metrics, shutdown);
+        holding::start(&ledger, events, shutdown);
         shutdown.spawn_cancellable(ledger.clone().await_sync());
         shutdown.spawn_cancellable(planning::run(ledger.clone()));
         metrics.register_collector(Box::new(LedgerMetrics(Arc::downgrade(&ledger))));
@@ -139,7 +161,7 @@ impl Ledger {
         self.signals.plan.notify_one();
     }
 
-    /// Waits until quota and the hub are known, and each member is known, has failed or has been waited for enough.
+    /// Waits until quota, reservations and the hub are known, and each member is known, has failed or has had its time.
     pub async fn synced(&self) {
         self.signals.synced.wait().await;
     }
@@ -164,6 +186,11 @@ impl Ledger {
     /// A job's pods on every cluster, finished ones included. Trust only those of a cluster that is fresh.
     pub fn pods_of(&self, job: &JobKey) -> Vec<PodRecord> {
         self.books.lock().pods.of(job)
+    }
+
+    /// Every Reservation on the hub, in order of namespace and name.
+    pub fn reservations(&self) -> Vec<Arc<Reservation>> {
+        self.register.objects()
     }
 
     /// Whether `cluster` answers and the watches on it are up to date.
@@ -234,6 +261,7 @@ impl Ledger {
     async fn await_sync(self: Arc<Self>) {
         self.fleet.synced().await;
         self.signals.quota_loaded.wait().await;
+        self.register.synced().await;
         self.until(Books::hub_is_known).await;
         if tokio::time::timeout(self.options.member_wait, self.until(Books::members_have_settled)).await.is_err() {
             tracing::warn!("going on without the members that have not been listed yet");

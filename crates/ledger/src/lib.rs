@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! nodes, pods, namespaces ─> inventory ─┐              ┌─> planning ─> Tenant::decided
-//! queues, flavors, trees ──> quota ─────┼─> Planner ───┤
+//! queues, flavors, trees ──> quota ─────┼─> Planner ───┼─> holding ─> taints, placeholders
+//! Reservations <──────> reservations ───┤              │
 //! the tenant's jobs ───────> change() ──┘              └─> queue status, cluster use, gauges
 //! ```
 //!
@@ -11,12 +12,15 @@
 
 #![warn(missing_docs)]
 
+mod holding;
 mod inventory;
 mod ledger;
 mod metrics;
+pub mod pinning;
 mod planning;
 pub mod podspec;
 mod quota;
+mod reservations;
 mod subscriber;
 
 use roadstead_planner::{JobKey, Time};
@@ -24,7 +28,8 @@ use roadstead_runtime::Rights;
 
 pub use crate::inventory::{PodPhase, PodRecord};
 pub use crate::ledger::{Change, Ledger, LedgerOptions, Tenant};
-pub use crate::quota::UnknownPriorityClass;
+pub use crate::quota::{UnknownPriorityClass, add_quota_object};
+pub use crate::reservations::{reservation, reservation_key, webhook};
 
 /// The time, as the planner takes it.
 pub fn now() -> Time {
@@ -36,7 +41,7 @@ pub fn job_key(namespace: &str, uid: &str) -> JobKey {
     format!("{namespace}/{uid}").into()
 }
 
-/// What the ledger needs in the hub.
-pub fn rights() -> Rights {
-    inventory::rights().and(quota::rights())
+/// What the ledger needs in the hub, when Roadstead's own namespace is `namespace`.
+pub fn rights(namespace: &str) -> Rights {
+    inventory::rights().and(quota::rights()).and(reservations::rights(namespace)).and(holding::rights(namespace))
 }

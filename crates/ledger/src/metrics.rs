@@ -6,6 +6,8 @@ use std::sync::Weak;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
+use roadstead_api::names::AT_RISK_CONDITION;
+use roadstead_api::reservation::Phase;
 use roadstead_planner::{QueueName, Resources};
 
 use crate::Ledger;
@@ -21,6 +23,7 @@ impl Collector for LedgerMetrics {
         let Some(ledger) = self.0.upgrade() else { return Ok(()) };
         encode_queues(&ledger, &mut encoder)?;
         encode_clusters(&ledger, &mut encoder)?;
+        encode_reservations(&ledger, &mut encoder)?;
         let help = "Whether Kueue runs in the hub, so that its queues are left alone.";
         let mut gauge = encoder.encode_descriptor("kueue_installed", help, None, MetricType::Gauge)?;
         gauge.encode_gauge(&i64::from(ledger.kueue_is_installed()))
@@ -82,6 +85,30 @@ fn encode_clusters(ledger: &Ledger, encoder: &mut DescriptorEncoder<'_>) -> fmt:
     gauge(encoder, "cluster_capacity", "What the usable nodes offer.", amounts(|it| &it.capacity))?;
     gauge(encoder, "cluster_used", "What all pods take of that, planned ones included.", amounts(|it| &it.used))?;
     gauge(encoder, "cluster_admitted", "What the jobs admitted there request.", amounts(|it| &it.admitted))
+}
+
+fn encode_reservations(ledger: &Ledger, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
+    let reservations = ledger.reservations();
+    let statuses = || reservations.iter().map(|reservation| reservation.status.as_ref());
+    let in_phase = |phase| statuses().filter(|it| it.map(|status| status.phase).unwrap_or_default() == phase).count();
+    let phases = Phase::ALL.into_iter().map(|phase| ([("phase", phase.as_str())], in_phase(phase) as f64));
+    gauge(encoder, "reservations", "Reservations in each phase.", phases)?;
+    let risks = statuses().filter_map(|status| status?.condition(AT_RISK_CONDITION)).filter(|it| it.status == "True");
+    let help = "Reservations that are booked but may not get their room.";
+    encoder
+        .encode_descriptor("reservations_at_risk", help, None, MetricType::Gauge)?
+        .encode_gauge(&(risks.count() as f64))?;
+
+    let mut held = Vec::new();
+    for (cluster, marks) in ledger.books.lock().fresh_marks() {
+        let tainted = marks.nodes().filter(|(_, marks)| marks.is_tainted).count();
+        let placeholders: usize = marks.nodes().map(|(_, marks)| marks.placeholders.len()).sum();
+        held.push((cluster.name().clone(), tainted as f64, placeholders as f64));
+    }
+    let tainted = held.iter().map(|(name, tainted, _)| ([("cluster", name.as_str())], *tainted));
+    gauge(encoder, "cluster_reserved_nodes", "Nodes that are tainted to guard reserved room.", tainted)?;
+    let placeholders = held.iter().map(|(name, _, placeholders)| ([("cluster", name.as_str())], *placeholders));
+    gauge(encoder, "cluster_placeholders", "Pods that hold reserved room.", placeholders)
 }
 
 fn gauge<'a, const LABELS: usize>(

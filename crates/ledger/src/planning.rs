@@ -10,13 +10,18 @@ use crate::{Ledger, now};
 
 /// The most decisions that are made in one hold of the lock.
 const BATCH: usize = 64;
+/// How often time is moved on while nothing can be decided.
+const TICK: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(ledger: Arc<Ledger>) {
-    ledger.leading().await;
+    // A standby decides nothing, but its answers must follow the windows as they open and close.
+    while tokio::time::timeout(TICK, ledger.leading()).await.is_err() {
+        ledger.read(|planner| planner.advance(now()));
+    }
     let tenant = ledger.tenant.wait().await;
     while ledger.fleet.fence().is_open() {
         let limit = tenant.appetite().min(BATCH);
-        let mut next_wake = None;
+        let next_wake;
         if limit > 0 {
             let decisions;
             (decisions, next_wake) = ledger.read(|planner| (planner.plan(now(), limit), planner.next_wake()));
@@ -25,6 +30,14 @@ pub(crate) async fn run(ledger: Arc<Ledger>) {
             }
             decisions.into_iter().for_each(|decision| tenant.decided(decision));
             tenant.reasons_changed();
+        } else {
+            ledger.read(|planner| planner.advance(now()));
+            next_wake = Some(now() + TICK);
+        }
+        let reservations = ledger.read(|planner| planner.take_changed_reservations());
+        if !reservations.is_empty() {
+            ledger.holder.wake();
+            ledger.register.review(&reservations);
         }
         ledger.signals.queues_changed.notify_one();
         ledger.signals.usage_changed.notify_one();

@@ -21,7 +21,7 @@ impl Component {
     pub fn rights(self, namespace: &str) -> Rights {
         match self {
             Self::Queue => roadstead_fleet::rights(namespace)
-                .and(roadstead_ledger::rights())
+                .and(roadstead_ledger::rights(namespace))
                 .and(roadstead_queue::rights(namespace))
                 .and(roadstead_queue::webhook::conversion_rights()),
         }
@@ -32,6 +32,7 @@ impl Component {
         match self {
             Self::Queue => &[
                 ("roadstead.dev/v1alpha1", "MemberCluster"),
+                ("roadstead.dev/v1alpha1", "Reservation"),
                 ("kueue.x-k8s.io/v1beta2", "LocalQueue"),
                 ("workload.codeflare.dev/v1beta1", "AppWrapper"),
             ],

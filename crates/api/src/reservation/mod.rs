@@ -87,7 +87,7 @@ pub struct ReservationSpec {
     pub queue_name: Option<String>,
     /// The clusters that the room may be on. Each has the label `roadstead.dev/cluster` with its name. Absent means all.
     pub cluster_selector: Option<LabelSelector>,
-    /// Gives up the rest of a window once it is this old, such as `15m`, and no work is using it.
+    /// When a window is this old, such as `15m`, the room that no work is using is given up for the rest of it.
     #[schemars(length(max = 32), regex(pattern = r"^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$"))]
     pub release_unused_after: Option<String>,
     /// In place of `podSets`: nodes to empty. The author must have the right to patch Nodes.

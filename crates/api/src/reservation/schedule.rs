@@ -88,7 +88,9 @@ impl ReservationSpec {
     /// Checks the times and the rule that repeats them.
     pub fn schedule(&self) -> Result<Schedule, ScheduleError> {
         let (Some(start), Some(end)) = (&self.start, &self.end) else { return Err(ScheduleError::Incomplete) };
-        let first = Window { start: start.0, end: end.0 };
+        // A status holds whole seconds, and the windows must be the same when they are read from one.
+        let whole = |time: Timestamp| Timestamp::from_second(time.as_second()).unwrap_or(time);
+        let first = Window { start: whole(start.0), end: whole(end.0) };
         if first.end <= first.start {
             return Err(ScheduleError::EndNotAfterStart { start: first.start, end: first.end });
         }

@@ -1,4 +1,4 @@
-//! What Roadstead says of a Reservation. The ledger is rebuilt from `booked`, `placement` and `releasedUntil`.
+//! What Roadstead says of a Reservation. The ledger is rebuilt from `booked` and `placement`.
 
 use std::collections::BTreeMap;
 
@@ -35,8 +35,6 @@ pub struct ReservationStatus {
     pub booked: Option<ReservationSpec>,
     /// A placement that is about to be confirmed. It promises nothing.
     pub proposal: Option<Placement>,
-    /// The end of the last window that was given up for want of use.
-    pub released_until: Option<Time>,
 }
 
 impl ReservationStatus {
@@ -89,6 +87,8 @@ pub struct Placement {
     pub cluster_queue: Option<String>,
     /// The room of each pod set, in the order of the spec. Maintenance has none: it takes the nodes that it names.
     pub pod_sets: Vec<PodSetPlacement>,
+    /// The start of the last window whose unused room was given up.
+    pub released_window: Option<Time>,
 }
 
 /// Where the room of one pod set is.
@@ -100,4 +100,6 @@ pub struct PodSetPlacement {
     pub nodes: BTreeMap<String, u32>,
     /// The ResourceFlavor that each resource is charged in.
     pub flavors: BTreeMap<String, String>,
+    /// What is left of `nodes` in the released window.
+    pub kept: BTreeMap<String, u32>,
 }

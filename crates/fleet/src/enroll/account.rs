@@ -1,6 +1,7 @@
 //! The hub's account in a member: what it may do, and the kubeconfig that acts as it.
 //!
-//! Every object is named after the hub, so several hubs can share a member and leave it one by one.
+//! Every object is named after the hub, so several hubs can share a member and leave it one by one. Only the
+//! PriorityClass of placeholders is common to them, and goes with the last.
 
 use std::time::Duration;
 
@@ -9,12 +10,12 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
-use roadstead_api::names::{HUB_LABEL, PART_OF_LABEL, PART_OF_VALUE};
+use roadstead_api::names::{HUB_LABEL, PART_OF_LABEL, PART_OF_VALUE, PLACEHOLDER_PRIORITY_CLASS};
 use roadstead_runtime::{Connection, ObjectKey, Propagation, Resource, Rights, Scope};
 use serde_json::{Value, json};
 
 use super::{AGGREGATION_LABEL, ensure_namespace, poll};
-use crate::workload_rights;
+use crate::{hold, workload_rights};
 
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
 
@@ -25,6 +26,7 @@ fn member_rights() -> Rights {
         // Some clusters ask for this before an object may hold up its owner's deletion.
         .allow_subresource(&Resource::CONFIG_MAPS, "finalizers", &["update"])
         .and(workload_rights())
+        .and(hold::rights())
 }
 
 pub(super) struct Account<'a> {
@@ -60,6 +62,10 @@ impl Account<'_> {
             self.apply(&Resource::of::<ClusterRoleBinding>(), &key, binding).await?;
         }
 
+        let class = ObjectKey::cluster(PLACEHOLDER_PRIORITY_CLASS);
+        let applied = self.member.apply(&Resource::PRIORITY_CLASSES, &class, hold::priority_class()).await;
+        applied.with_context(|| format!("cannot write PriorityClass `{class}` in the member"))?;
+
         let token_request = json!({
             "metadata": {"annotations": {"kubernetes.io/service-account.name": name}},
             "type": "kubernetes.io/service-account-token",
@@ -94,7 +100,18 @@ impl Account<'_> {
                 found = true;
             }
         }
+        self.delete_priority_class().await.context("cannot delete the placeholders' PriorityClass")?;
         Ok(found)
+    }
+
+    /// Keeps it for as long as any hub, or a Roadstead of the member's own, has a role there.
+    async fn delete_priority_class(&self) -> Result<()> {
+        let roles = Scope::all(Resource::of::<ClusterRole>()).with_labels(format!("{PART_OF_LABEL}={PART_OF_VALUE}"));
+        if self.member.list(&roles.metadata_only()).await?.is_empty() {
+            let class = ObjectKey::cluster(PLACEHOLDER_PRIORITY_CLASS);
+            self.member.delete(&Resource::PRIORITY_CLASSES, &class, None, Propagation::Background).await?;
+        }
+        Ok(())
     }
 
     async fn apply(&self, resource: &Resource, key: &ObjectKey, mut object: Value) -> Result<()> {
@@ -107,10 +124,17 @@ impl Account<'_> {
     }
 }
 
-/// A kubeconfig that names no file or command, and trusts the server as `admin` does.
+/// A kubeconfig that names no file or command, and trusts the server as `admin` does. Its `namespace` is where the hub
+/// keeps placeholders.
 ///
 /// Another `server` is reached directly and under its own name, without the proxy or TLS name that `admin` uses.
-pub(super) fn kubeconfig(name: &str, admin: &kube::Config, server: Option<&str>, user: &Value) -> Result<String> {
+pub(super) fn kubeconfig(
+    name: &str,
+    namespace: &str,
+    admin: &kube::Config,
+    server: Option<&str>,
+    user: &Value,
+) -> Result<String> {
     let mut cluster = json!({"server": server.map_or_else(|| server_of(admin), str::to_owned)});
     let authority = match (&admin.root_cert, &admin.root_cert_file) {
         (Some(certificates), _) => Some(certificates.iter().map(|der| pem(der)).collect::<String>().into_bytes()),
@@ -136,7 +160,7 @@ pub(super) fn kubeconfig(name: &str, admin: &kube::Config, server: Option<&str>,
         "kind": "Config",
         "clusters": [{"name": name, "cluster": cluster}],
         "users": [{"name": name, "user": user}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": namespace}}],
         "current-context": name,
     });
     Ok(format!("{kubeconfig:#}\n"))

@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use self::account::Account;
 use crate::{FINALIZER, IDENTITY_KEY, identify, version};
 
-/// The namespace in a member that holds the hub's account, unless another is chosen.
+/// The namespace in a member that holds the hub's account and its placeholders, unless another is chosen.
 pub const DEFAULT_ACCOUNT_NAMESPACE: &str = "roadstead-system";
 
 /// A ClusterRole in a member with this label set to `true` adds its rules to the hub's account.
@@ -102,10 +102,11 @@ pub async fn add(hub: &Connection, member: &Connection, enrolment: &Enrolment) -
     let registration = Registration::new(hub, enrolment, &secret).await?;
 
     let account = Account { member, hub_id: &hub_id };
-    let user = account.make(&enrolment.account_namespace).await?;
+    let namespace = &enrolment.account_namespace;
+    let user = account.make(namespace).await?;
     // Tried by the administrator's route, since the hub's may be closed to this machine.
-    let version = try_out(&account::kubeconfig(name, member.config(), None, &user)?, name).await?;
-    let kubeconfig = account::kubeconfig(name, member.config(), enrolment.server.as_deref(), &user)?;
+    let version = try_out(&account::kubeconfig(name, namespace, member.config(), None, &user)?, name).await?;
+    let kubeconfig = account::kubeconfig(name, namespace, member.config(), enrolment.server.as_deref(), &user)?;
 
     ensure_namespace(hub, &secret.namespace).await.context("cannot create the Secret's namespace in the hub")?;
     let stored = json!({
@@ -119,7 +120,7 @@ pub async fn add(hub: &Connection, member: &Connection, enrolment: &Enrolment) -
     registration.write(hub).await?;
     Ok(Enrolled {
         is_new: registration.is_new,
-        account: ObjectKey::new(&enrolment.account_namespace, account.name()).to_string(),
+        account: ObjectKey::new(namespace, account.name()).to_string(),
         server: enrolment.server.clone().unwrap_or_else(|| account::server_of(member.config())),
         version,
     })

@@ -11,10 +11,12 @@ use roadstead_planner::{ClusterName, JobKey, LabelSelector, Labels, NamespaceAcc
 use roadstead_runtime::{ObjectKey, Watch};
 
 use super::pods::{OwnedPods, Sighting};
+use crate::holding::{Joiners, Marks, NodeMarks, Placeholder};
 
 pub(crate) struct Books {
     pub(crate) planner: Planner,
     pub(crate) pods: OwnedPods,
+    pub(crate) joiners: Joiners,
     pub(super) sites: BTreeMap<ClusterName, Site>,
     hub_namespaces: BTreeMap<String, Labels>,
     hasher: RandomState,
@@ -23,7 +25,7 @@ pub(crate) struct Books {
 /// One cluster, as seen through one set of credentials.
 pub(super) struct Site {
     pub(super) cluster: Arc<Cluster>,
-    /// The watch on pods comes first. Empty without a connection. Dropping these waits for their subscribers, so it is
+    /// Pods come first, then nodes. Empty without a connection. Dropping these waits for their subscribers, so it is
     /// never done under the lock.
     pub(super) watches: Vec<Watch>,
     settings: Arc<Settings>,
@@ -31,6 +33,7 @@ pub(super) struct Site {
     namespaces: BTreeSet<String>,
     /// A hash of what the planner was last told of each node, by which heartbeats are recognised.
     nodes: HashMap<String, u64>,
+    marks: Marks,
 }
 
 impl Site {
@@ -67,8 +70,8 @@ impl Site {
 
 impl Books {
     pub(crate) fn new(planner: Planner) -> Self {
-        let (pods, sites, hub_namespaces, hasher) = Default::default();
-        Self { planner, pods, sites, hub_namespaces, hasher }
+        let (pods, joiners, sites, hub_namespaces, hasher) = Default::default();
+        Self { planner, pods, joiners, sites, hub_namespaces, hasher }
     }
 
     pub(crate) fn is_fresh(&self, cluster: &str) -> bool {
@@ -82,6 +85,19 @@ impl Books {
 
     pub(crate) fn pod_watch(&self, cluster: &str) -> Option<Watch> {
         self.sites.get(cluster)?.watches.first().cloned()
+    }
+
+    pub(crate) fn node_watch(&self, cluster: &str) -> Option<Watch> {
+        self.sites.get(cluster)?.watches.get(1).cloned()
+    }
+
+    /// This hub's taint and placeholders on a node, if its cluster is fresh.
+    pub(crate) fn marks_on(&self, cluster: &ClusterName, node: &str) -> Option<(Arc<Cluster>, NodeMarks)> {
+        self.sites.get(cluster).filter(|site| site.is_fresh).map(|site| (site.cluster.clone(), site.marks.on(node)))
+    }
+
+    pub(crate) fn fresh_marks(&mut self) -> impl Iterator<Item = (&Cluster, &mut Marks)> {
+        self.sites.values_mut().filter(|site| site.is_fresh).map(|site| (&*site.cluster, &mut site.marks))
     }
 
     pub(crate) fn hub_is_known(&self) -> bool {
@@ -117,7 +133,7 @@ impl Books {
     }
 
     pub(super) fn add_site(&mut self, cluster: &Arc<Cluster>) {
-        let (watches, namespaces, nodes) = Default::default();
+        let (watches, namespaces, nodes, marks) = Default::default();
         let site = Site {
             cluster: cluster.clone(),
             settings: cluster.settings(),
@@ -125,6 +141,7 @@ impl Books {
             watches,
             namespaces,
             nodes,
+            marks,
         };
         self.sites.insert(cluster.name().clone(), site);
         self.refresh(cluster.name());
@@ -196,11 +213,24 @@ impl Books {
         Some(self.planner.stranded_on(cluster, name))
     }
 
+    /// Says whether it is news.
+    pub(super) fn sight_taint(&mut self, cluster: &ClusterName, node: &str, is_tainted: bool) -> bool {
+        self.sites.get_mut(cluster).is_some_and(|site| site.marks.sight_taint(node, is_tainted))
+    }
+
+    /// Takes in a pod of the placeholders' namespace.
+    pub(crate) fn sight_placeholder(&mut self, cluster: &ClusterName, name: &str, placeholder: Option<Placeholder>) {
+        if let Some(site) = self.sites.get_mut(cluster) {
+            site.marks.sight_placeholder(name, placeholder);
+        }
+    }
+
     /// Returns the jobs to which the pod is news.
     pub(super) fn sight_pod(&mut self, cluster: &ClusterName, key: &ObjectKey, sighting: Sighting) -> Vec<JobKey> {
         let (bound, jobs) = self.pods.sight((cluster.clone(), key.clone()), sighting);
         match bound {
             Some(pod) => self.planner.put_pod(cluster, pod),
+            None if cluster.as_str() == HUB && self.joiners.is_seated(key) => {}
             None => self.planner.remove_pod(cluster, &key.namespace, &key.name),
         }
         jobs

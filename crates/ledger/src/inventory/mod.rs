@@ -18,7 +18,7 @@ pub(crate) use self::books::Books;
 pub use self::pods::{PodPhase, PodRecord};
 use self::views::{NamespaceView, NodeView, PodView, QuotaView};
 use crate::subscriber::read;
-use crate::{Change, Ledger};
+use crate::{Change, Ledger, holding};
 
 /// Each report of a busy cluster's use is a write to its MemberCluster.
 const USAGE_INTERVAL: Duration = Duration::from_secs(2);
@@ -66,6 +66,7 @@ fn refresh(ledger: &Ledger, cluster: &Arc<Cluster>) {
     report(ledger, &books, cluster.name());
     drop(books);
     ledger.wake();
+    ledger.holder.wake();
     ledger.signals.sites_changed.notify_one();
     if freshness_changed {
         ledger.tell(|tenant| tenant.changed(&Change::Freshness { cluster: cluster.name().clone() }));
@@ -115,6 +116,7 @@ impl FleetObserver for Observer {
         let (site, jobs) = ledger.books.lock().remove_site(name);
         drop(site);
         ledger.wake();
+        ledger.holder.wake();
         ledger.signals.sites_changed.notify_one();
         ledger.tell(|tenant| {
             tenant.changed(&Change::Freshness { cluster: name.clone() });
@@ -141,17 +143,36 @@ impl Feed {
 
     fn pod(&self, key: &ObjectKey, raw: Option<&Raw>) {
         let view = read::<PodView>("Pod", raw).zip(raw);
+        let is_ours = key.namespace == holding::namespace(&self.ledger, &self.cluster);
+        let hub_id = self.ledger.fleet.hub_id();
+        let placeholder = view.as_ref().filter(|_| is_ours).and_then(|(view, raw)| view.placeholder(hub_id, raw));
+        let joiner = view.as_ref().filter(|_| self.cluster.is_hub()).and_then(|(view, raw)| view.joiner(raw));
+        let view = view.filter(|_| placeholder.is_none());
         let sighting = view.map(|(view, raw)| view.into_sighting(self.cluster.name(), raw)).unwrap_or_default();
-        let jobs = self.book(|books, cluster| books.sight_pod(cluster, key, sighting));
+        let jobs = self.book(|books, cluster| {
+            if is_ours {
+                books.sight_placeholder(cluster, &key.name, placeholder);
+            }
+            if (self.cluster.is_hub() && books.joiners.sight(key, joiner)) || is_ours {
+                self.ledger.holder.wake();
+            }
+            books.sight_pod(cluster, key, sighting)
+        });
         self.ledger.wake();
         self.ledger.tell(|tenant| jobs.iter().flatten().for_each(|job| tenant.pods_changed(job)));
     }
 
     fn node(&self, key: &ObjectKey, raw: Option<&Raw>) {
-        let node = read::<NodeView>("Node", raw).map(|view| view.into_node(&key.name));
-        let Some(jobs) = self.book(|books, cluster| books.sight_node(cluster, &key.name, node)).flatten() else {
-            return;
-        };
+        let mut view = read::<NodeView>("Node", raw);
+        let is_tainted = view.as_mut().is_some_and(|view| view.take_taint(self.ledger.fleet.hub_id()));
+        let node = view.map(|view| view.into_node(&key.name));
+        let jobs = self.book(|books, cluster| {
+            if books.sight_taint(cluster, &key.name, is_tainted) {
+                self.ledger.holder.wake();
+            }
+            books.sight_node(cluster, &key.name, node)
+        });
+        let Some(jobs) = jobs.flatten() else { return };
         self.ledger.wake();
         if !jobs.is_empty() {
             self.ledger.tell(|tenant| tenant.changed(&Change::Stranded { jobs }));

@@ -1,16 +1,18 @@
 //! Slim views of the objects that make up a cluster's inventory, and their forms in the planner.
 
 use roadstead_api::names::{
-    APPWRAPPER_LABEL, ATTEMPT_LABEL, JOB_UID_LABEL, MCAD_APPWRAPPER_LABEL, PLACEMENT_GATE, POD_SET_LABEL,
+    APPWRAPPER_LABEL, ATTEMPT_LABEL, HUB, JOB_UID_LABEL, MCAD_APPWRAPPER_LABEL, PLACEHOLDER_LABEL, PLACEMENT_GATE,
+    POD_SET_LABEL, RESERVATION_GATE, RESERVATION_LABEL, RESERVED_TAINT,
 };
-use roadstead_planner::{Affinity, ClusterName, Labels, Node, Pod, ResourceQuota, Taint, Time};
+use roadstead_planner::{Affinity, ClusterName, Labels, Node, Pod, PodSet, ResourceQuota, Taint, Time};
 use roadstead_runtime::{ObjectKey, Raw};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::pods::{OwnedPod, Owner, PodPhase, PodRecord, Sighting};
+use crate::holding::{Joiner, Placeholder, PlaceholderState, Stage};
 use crate::job_key;
-use crate::podspec::{Container, Footprint, Quantities, Requirements, Source, or_default};
+use crate::podspec::{Container, Footprint, PodTemplate, Quantities, Requirements, Source, or_default};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -25,6 +27,8 @@ pub(super) struct Metadata {
 struct Annotations {
     #[serde(rename = "roadstead.dev/node")]
     planned_node: Option<String>,
+    #[serde(rename = "roadstead.dev/slot")]
+    slot: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -69,6 +73,11 @@ struct NodeStatus {
 }
 
 impl NodeView {
+    /// Removes the taint with which this hub guards reserved room, and says whether it was there.
+    pub(super) fn take_taint(&mut self, hub_id: &str) -> bool {
+        self.spec.taints.extract_if(.., |taint| taint.key == RESERVED_TAINT && taint.value == hub_id).count() > 0
+    }
+
     pub(super) fn into_node(self, name: &str) -> Node {
         Node {
             name: name.to_owned(),
@@ -177,6 +186,15 @@ impl PodView {
         if owner.is_none() && !takes_room {
             return Sighting::default();
         }
+        let record = owner.map(|owner| (owner, self.record(cluster, raw)));
+        let mut pod = self.into_pod(raw);
+        pod.reservation.take_if(|_| cluster.as_str() != HUB);
+        let owned = record
+            .map(|(owner, record)| OwnedPod { owner, record: PodRecord { requests: pod.requests.clone(), ..record } });
+        Sighting { bound: takes_room.then_some(pod), owned }
+    }
+
+    fn into_pod(self, raw: &Raw) -> Pod {
         let footprint = Footprint {
             containers: &self.spec.containers,
             init_containers: &self.spec.init_containers,
@@ -185,24 +203,58 @@ impl PodView {
             host_network: self.spec.host_network,
         };
         let (size, host_ports) = (footprint.size(Source::Pod).unwrap_or_default(), footprint.host_ports());
-        let record = |owner| OwnedPod {
-            owner,
-            record: PodRecord { requests: size.requests.clone(), ..self.record(cluster, raw) },
-        };
-        let owned = owner.map(record);
-        let bound = takes_room.then(|| Pod {
+        Pod {
             namespace: raw.namespace().to_owned(),
             name: raw.name().to_owned(),
             node: self.spec.node_name,
             requests: size.requests,
             limits: size.limits,
+            reservation: self.metadata.labels.get(RESERVATION_LABEL).cloned(),
             labels: self.metadata.labels,
             anti_affinity: self.spec.affinity.pod_anti_affinity.required,
             host_ports,
             owner: None,
-            reservation: None,
+        }
+    }
+
+    /// The pod as a placeholder, if it is one of this hub's.
+    pub(super) fn placeholder(&self, hub_id: &str, raw: &Raw) -> Option<Placeholder> {
+        let Metadata { labels, annotations, deletion_timestamp, .. } = &self.metadata;
+        labels.get(PLACEHOLDER_LABEL).filter(|maker| *maker == hub_id)?;
+        Some(Placeholder {
+            name: raw.name().to_owned(),
+            uid: raw.uid().to_owned(),
+            node: annotations.planned_node.clone().unwrap_or_default(),
+            slot: annotations.slot.clone().unwrap_or_default(),
+            state: match deletion_timestamp {
+                Some(_) => PlaceholderState::Terminating,
+                None if self.status.phase.is_finished() => PlaceholderState::Ended,
+                None if self.spec.node_name.is_empty() => PlaceholderState::Unbound,
+                None => PlaceholderState::Bound,
+            },
+        })
+    }
+
+    /// The pod as one that waits for a reserved slot, or is on its way to one.
+    pub(super) fn joiner(&self, raw: &Raw) -> Option<Joiner> {
+        let Self { metadata, spec, status } = self;
+        if !spec.node_name.is_empty() || metadata.deletion_timestamp.is_some() || status.phase.is_finished() {
+            return None;
+        }
+        let is_gated = spec.scheduling_gates.iter().any(|gate| gate.name == RESERVATION_GATE);
+        let is_plain = metadata.labels.contains_key(RESERVATION_LABEL) && !metadata.labels.contains_key(JOB_UID_LABEL);
+        let sent_to = metadata.annotations.planned_node.clone().filter(|_| is_plain && !is_gated);
+        if !is_gated && sent_to.is_none() {
+            return None;
+        }
+        let pod = raw.parse::<Self>().ok()?.into_pod(raw);
+        let stage = sent_to.map(Stage::Sent).unwrap_or_else(|| {
+            let constraints = raw.parse::<PodTemplate>().ok().and_then(|it| it.constraints().ok()).unwrap_or_default();
+            let (requests, limits) = (pod.requests.clone(), pod.limits.clone());
+            Stage::Gated(Box::new(PodSet { count: 1, requests, limits, constraints }))
         });
-        Sighting { bound, owned }
+        let created = Time(metadata.creation_timestamp.unwrap_or_default().as_millisecond());
+        Some(Joiner { uid: raw.uid().to_owned(), created, pod, stage })
     }
 
     fn owner(&self, namespace: &str) -> Option<Owner> {

@@ -82,6 +82,10 @@ impl Catalog {
         !self.kueue_is_installed && self.queues.local_queues.contains_key(&(namespace.to_owned(), name.to_owned()))
     }
 
+    pub(crate) fn has_cluster_queues(&self) -> bool {
+        !self.kueue_is_installed && !self.queues.cluster_queues.is_empty()
+    }
+
     /// All that the planner is to enforce.
     pub(super) fn config(&self) -> QuotaConfig {
         let mut config = if self.kueue_is_installed { QuotaConfig::default() } else { self.queues.clone() };

@@ -4,11 +4,17 @@
 //! `spec`, at any depth and whatever version of the CRD let it in, is named among the object's `unsupported`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use roadstead_api::names::QUOTA_TREE_LABEL;
+use roadstead_api::duration;
+use roadstead_api::names::{
+    BACKFILL_ANNOTATION, DEFAULT_TIME_LIMIT_ANNOTATION, MAX_RESERVATION_LEAD_ANNOTATION,
+    MAX_RESERVATION_LENGTH_ANNOTATION, MAX_TIME_LIMIT_ANNOTATION, QUOTA_TREE_LABEL,
+};
 use roadstead_planner::{
-    ClusterQueue, Cohort, Flavor, FlavorFungibility, FlavorQuota, LabelSelector, LocalQueue, Preemption,
-    QueueingStrategy, QuotaConfig, QuotaSubtree, ResourceGroup, Resources, StopPolicy, TreeNode, Weight, quantity,
+    Backfill, ClusterQueue, Cohort, Flavor, FlavorFungibility, FlavorQuota, LabelSelector, LocalQueue, Preemption,
+    QueueingStrategy, QuotaConfig, QuotaSubtree, ResourceGroup, Resources, StopPolicy, TimePolicy, TreeNode, Weight,
+    quantity,
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -117,6 +123,35 @@ impl Problems {
         parsed.map_err(|error| self.invalid("fairSharing.weight", error)).unwrap_or_default()
     }
 
+    fn time_policy(&mut self, annotations: &Value) -> TimePolicy {
+        let backfill = |text: &str| match text {
+            "easy" => Ok(Backfill::Easy),
+            "balanced" => Ok(Backfill::Balanced),
+            _ => Err(format!("{text:?} is not an order: write `easy` or `balanced`")),
+        };
+        let limit = |text: &str| match duration::parse(text) {
+            Ok(Duration::ZERO) => Err("it must be longer than 0; remove it to have no limit".to_owned()),
+            parsed => parsed.map_err(|error| error.to_string()),
+        };
+        let policy = TimePolicy {
+            backfill: self.annotation(annotations, BACKFILL_ANNOTATION, backfill),
+            default_time_limit: self.annotation(annotations, DEFAULT_TIME_LIMIT_ANNOTATION, limit),
+            max_time_limit: self.annotation(annotations, MAX_TIME_LIMIT_ANNOTATION, limit),
+            max_reservation_length: self.annotation(annotations, MAX_RESERVATION_LENGTH_ANNOTATION, limit),
+            max_reservation_lead: self.annotation(annotations, MAX_RESERVATION_LEAD_ANNOTATION, limit),
+        };
+        if policy.max_time_limit.is_some() && policy.default_time_limit > policy.max_time_limit {
+            self.0.push(format!("`{DEFAULT_TIME_LIMIT_ANNOTATION}` is longer than `{MAX_TIME_LIMIT_ANNOTATION}`"));
+        }
+        policy
+    }
+
+    fn annotation<T>(&mut self, all: &Value, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        // Only a file can have a value that is not a string.
+        let text = all.get(key).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))?;
+        parse(&text).map_err(|problem| self.0.push(format!("the annotation `{key}`: {problem}"))).ok()
+    }
+
     fn groups(&mut self, groups: Vec<GroupSpec>) -> Vec<ResourceGroup> {
         let mut covered = BTreeSet::new();
         let convert = |(index, group): (usize, GroupSpec)| {
@@ -198,7 +233,7 @@ pub(super) fn cluster_queue(object: &Value) -> ClusterQueue {
         preemption: spec.preemption,
         flavor_fungibility: spec.flavor_fungibility,
         weight: problems.weight(&spec.fair_sharing),
-        time: Default::default(),
+        time: problems.time_policy(&object["metadata"]["annotations"]),
         unsupported: problems.0,
     }
 }
@@ -380,6 +415,22 @@ mod tests {
         assert!(local(&json!({"spec": {"fairSharing": {"weight": 1}}})).is_empty());
         let taint = json!({"key": "spot", "effect": "NoExecute", "timeAdded": "2025-01-01T00:00:00Z"});
         assert!(of_flavor(&json!({"spec": {"nodeTaints": [taint]}})).is_empty());
+    }
+
+    #[test]
+    fn rules_about_time_are_read_from_annotations() {
+        let read = |annotations| cluster_queue(&json!({"metadata": {"annotations": annotations}}));
+        let time = read(json!({BACKFILL_ANNOTATION: "easy", MAX_RESERVATION_LEAD_ANNOTATION: "48h"})).time;
+        assert_eq!((time.backfill, time.max_reservation_lead), (Some(Backfill::Easy), Some(Duration::from_hours(48))));
+        for (annotations, expected) in [
+            (json!({BACKFILL_ANNOTATION: "fast"}), "backfill`: \"fast\" is not an order"),
+            (json!({MAX_TIME_LIMIT_ANNOTATION: "2d"}), "max-time-limit`: \"2d\" is not a duration"),
+            (json!({MAX_RESERVATION_LENGTH_ANNOTATION: 0}), "length`: it must be longer than 0"),
+            (json!({DEFAULT_TIME_LIMIT_ANNOTATION: "2h", MAX_TIME_LIMIT_ANNOTATION: "1h"}), "is longer than"),
+        ] {
+            let problems = read(annotations).unsupported;
+            assert!(matches!(&problems[..], [problem] if problem.contains(expected)), "{problems:?}");
+        }
     }
 
     #[test]

@@ -19,6 +19,7 @@ use roadstead_runtime::{Events, ObjectKey, Raw, Resource, Rights, Scope, Shutdow
 use tokio::time::Instant;
 
 pub(crate) use self::catalog::Catalog;
+pub use self::convert::add_quota_object;
 use self::kueue::Detector;
 pub use self::priorities::UnknownPriorityClass;
 use crate::Ledger;

@@ -29,7 +29,7 @@ impl World {
         for definition in roadstead_api::crds() {
             hub.0.create(&Resource::CUSTOM_RESOURCE_DEFINITIONS, "", definition).await.unwrap();
         }
-        let rights = roadstead_ledger::rights()
+        let rights = roadstead_ledger::rights("default")
             .and(roadstead_fleet::rights("default"))
             .and(roadstead_runtime::rights("default"));
         let role = json!({"metadata": {"name": "ledger"}, "rules": rights.cluster});

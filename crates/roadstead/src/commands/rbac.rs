@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::rbac::v1::Subject;
 use roadstead_api::names::{PART_OF_LABEL, PART_OF_VALUE};
-use roadstead_api::{legacy, workload};
-use roadstead_runtime::Rights;
+use roadstead_api::{Reservation, legacy, workload};
+use roadstead_runtime::{Resource, Rights};
 use serde_json::{Value, json};
 
 use crate::component::Component;
@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     objects.iter().try_for_each(|object| output::print(DataFormat::Yaml.render(object)?))
 }
 
-/// The namespace, the account, its roles, and the roles of users.
+/// The namespace, the account, its roles, the roles of users, and the PriorityClass of placeholders.
 pub fn objects(components: &[Component], namespace: &str) -> Vec<Value> {
     let account = json!({"kind": "ServiceAccount", "name": ACCOUNT, "namespace": namespace});
     let rights = controller::rights(components, namespace);
@@ -50,6 +50,7 @@ pub fn objects(components: &[Component], namespace: &str) -> Vec<Value> {
     let live = json!(roadstead_queue::live::user_rights().cluster);
     objects.extend(bound_role(LIVE_ROLE, None, ("rules", live), &json!(every_user())));
     objects.extend(user_roles());
+    objects.push(roadstead_fleet::hold::priority_class());
     objects
 }
 
@@ -63,14 +64,15 @@ pub fn every_user() -> Subject {
     }
 }
 
-/// Whoever may view or edit a namespace's Jobs by the built-in roles may do the same to its wrappers.
+/// Whoever may view or edit a namespace's Jobs by the built-in roles may do the same to its wrappers and reservations.
 fn user_roles() -> [Value; 2] {
-    let on_wrappers = |verbs: &[&str]| {
+    let on_our_kinds = |verbs: &[&str]| {
         let wrappers = |rights: Rights, group| rights.allow_group(group, &["appwrappers"], verbs);
-        [workload::GROUP, legacy::WORKLOAD_GROUP].into_iter().fold(Rights::new(), wrappers)
+        let reservations = Rights::new().allow(&Resource::of::<Reservation>(), verbs);
+        [workload::GROUP, legacy::WORKLOAD_GROUP].into_iter().fold(reservations, wrappers)
     };
-    let view = on_wrappers(Rights::READ).allow_group(roadstead_api::kueue::GROUP, &["localqueues"], Rights::READ);
-    let edit = on_wrappers(&["create", "update", "patch", "delete", "deletecollection"]);
+    let view = on_our_kinds(Rights::READ).allow_group(roadstead_api::kueue::GROUP, &["localqueues"], Rights::READ);
+    let edit = on_our_kinds(&["create", "update", "patch", "delete", "deletecollection"]);
     [("view", view), ("edit", edit)].map(|(level, rights)| {
         let mut role = rbac_object("ClusterRole", &format!("{ACCOUNT}-{level}"), None);
         role["metadata"]["labels"][format!("{RBAC}/aggregate-to-{level}")] = "true".into();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use axum::Router;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::rbac::v1::ClusterRole;
@@ -36,7 +37,7 @@ pub(super) async fn authority(process: &Process) -> Result<Authority> {
 }
 
 /// Serves the calls, and registers for them.
-pub(super) async fn start(process: &Process, fleet: &Fleet, queue: &Arc<Queue>) -> Result<()> {
+pub(super) async fn start(process: &Process, fleet: &Fleet, queue: &Arc<Queue>, ledger_hooks: Router) -> Result<()> {
     let Process { settings, namespace, hub, fence, health, shutdown, .. } = process;
     let server = TlsServer::bind(settings.listeners.webhook_listen).await.with_context(|| cannot_listen("webhook"))?;
     tracing::info!(listener = "webhook", address = %server.address(), "listening");
@@ -49,13 +50,15 @@ pub(super) async fn start(process: &Process, fleet: &Fleet, queue: &Arc<Queue>) 
     };
 
     let front_proxy = FrontProxy::start(fleet.hub_watches());
-    let router = webhook::router(queue.clone()).merge(front_proxy.protect(live::router(queue.clone())));
+    let router =
+        webhook::router(queue.clone()).merge(ledger_hooks).merge(front_proxy.protect(live::router(queue.clone())));
     health.wait_for("front proxy", move || front_proxy.is_synced());
     let is_direct = matches!(endpoint, Endpoint::Host { .. });
     let linger = if is_direct { Duration::ZERO } else { SERVICE_LAG };
     server.serve(router, &certificates, TlsOptions { ask_for_client_certificate: true, linger }, shutdown);
 
-    let hooks = webhook::hooks(&whoami(hub).await.context("cannot learn Roadstead's own user name")?.username);
+    let mut hooks = webhook::hooks(&whoami(hub).await.context("cannot learn Roadstead's own user name")?.username);
+    hooks.extend(roadstead_ledger::webhook::hooks());
     let registration =
         Registration { namespace: namespace.clone(), endpoint: endpoint.clone(), hooks, apis: vec![live::API] };
     registration.start(hub, &certificates, fence.clone(), shutdown).await?;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use roadstead_access::Seal;
 use roadstead_fleet::{Fleet, FleetOptions, ProbeTiming};
 use roadstead_ledger::{Ledger, LedgerOptions};
 use roadstead_queue::Queue;
@@ -125,8 +126,11 @@ async fn start(process: &Process) -> Result<Arc<Queue>> {
     let fleet = Fleet::start(hub.clone(), fence.clone(), metrics, shutdown, fleet_options(settings)).await?;
     warn_of_missing_definitions(process).await?;
     let events = Events::start(fleet.hub_connection().clone(), host_name(), shutdown);
-    let ledger = Ledger::start(fleet.clone(), events.clone(), metrics, shutdown, ledger_options(settings));
     let authority = if settings.webhooks { Some(callbacks::authority(process).await?) } else { None };
+    let ledger_hooks =
+        authority.as_ref().map(|it| roadstead_ledger::webhook::router(it.reviewer.clone(), it.seal.clone()));
+    let options = ledger_options(process, authority.as_ref().map(|authority| authority.seal.clone()));
+    let ledger = Ledger::start(fleet.clone(), events.clone(), metrics, shutdown, options);
     let context = roadstead_queue::Context { fleet: fleet.clone(), ledger, events, fence: fence.clone(), authority };
     let options = roadstead_queue::Options {
         namespace: namespace.clone(),
@@ -136,10 +140,9 @@ async fn start(process: &Process) -> Result<Arc<Queue>> {
     let queue = Queue::start(context, options, metrics, shutdown);
     let watched = queue.clone();
     health.wait_for("caches", move || watched.is_synced());
-    if settings.webhooks {
-        callbacks::start(process, &fleet, &queue).await?;
-    } else {
-        callbacks::withdraw(process).await;
+    match ledger_hooks {
+        Some(ledger_hooks) => callbacks::start(process, &fleet, &queue, ledger_hooks).await?,
+        None => callbacks::withdraw(process).await,
     }
     Ok(queue)
 }
@@ -177,14 +180,22 @@ fn fleet_options(settings: &Settings) -> FleetOptions {
     }
 }
 
-fn ledger_options(settings: &Settings) -> LedgerOptions {
+fn ledger_options(process: &Process, seal: Option<Seal>) -> LedgerOptions {
+    let settings = &process.settings;
     let planner = roadstead_planner::Options {
         fair_sharing: settings.queue.fair_sharing,
         dynamic_priority: settings.queue.mcad_dynamic_priority,
         quota_trees: settings.queue.mcad_quota_trees,
         preemption: settings.queue.mcad_preemption,
         head_of_line_hold: settings.queue.mcad_head_of_line_hold,
+        hold_lead: settings.queue.reservation_lead,
         ..Default::default()
     };
-    LedgerOptions { planner, ..LedgerOptions::default() }
+    LedgerOptions {
+        planner,
+        namespace: process.namespace.clone(),
+        placeholder_image: settings.queue.placeholder_image.clone(),
+        seal,
+        ..LedgerOptions::default()
+    }
 }

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgAction;
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use roadstead_api::duration;
 use roadstead_fleet::StaticMember;
+use roadstead_fleet::hold::DEFAULT_PLACEHOLDER_IMAGE;
 use roadstead_runtime::logging::Format;
 use roadstead_runtime::{ClientOptions, RateLimit};
 
@@ -110,6 +111,13 @@ pub struct QueueSettings {
     #[arg(long, env = "ROADSTEAD_REQUEUE_BACKOFF", value_name = "DURATION", default_value = "20s")]
     #[arg(value_parser = duration::parse)]
     pub requeue_backoff: Duration,
+    /// How long before a reservation's window its room is held against new jobs and other pods
+    #[arg(long, env = "ROADSTEAD_RESERVATION_LEAD", value_name = "DURATION", default_value = "1m", value_parser = period)]
+    pub reservation_lead: Duration,
+    /// The image of the idle pods that hold reserved room on part of a node
+    #[arg(long, env = "ROADSTEAD_PLACEHOLDER_IMAGE", value_name = "IMAGE", default_value = DEFAULT_PLACEHOLDER_IMAGE)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    pub placeholder_image: String,
     /// Within a cohort, admit and preempt by weighted share
     #[arg(long, env = "ROADSTEAD_FAIR_SHARING", value_name = "BOOL", default_value = "false")]
     #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]

@@ -1,0 +1,107 @@
+//! The pods on the hub that join a reservation without being queued, until they are bound.
+//!
+//! Such a pod is born gated. Once it is given a slot, the planner is told that it is on that node already, so the slot
+//! is not given twice. After the gate is lifted the pod itself names the node, so a new leader finds the same.
+
+use std::collections::{BTreeMap, HashSet};
+
+use roadstead_api::names::HUB;
+use roadstead_planner::{ClusterName, Planner, Pod, PodSet, ReservationKey, Time};
+use roadstead_runtime::ObjectKey;
+
+use crate::reservation_key;
+
+/// A pod that joins, and is not bound yet.
+pub(crate) struct Joiner {
+    pub(crate) uid: String,
+    pub(crate) created: Time,
+    /// Its form in the planner, with no node.
+    pub(crate) pod: Pod,
+    pub(crate) stage: Stage,
+}
+
+pub(crate) enum Stage {
+    /// It needs a slot that suits this.
+    Gated(Box<PodSet>),
+    /// It is pinned to this node.
+    Sent(String),
+}
+
+impl Joiner {
+    pub(super) fn reservation(&self) -> ReservationKey {
+        reservation_key(&self.pod.namespace, self.pod.reservation.as_deref().unwrap_or_default())
+    }
+
+    pub(super) fn is_gated(&self) -> bool {
+        matches!(self.stage, Stage::Gated(_))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Joiners {
+    /// Each with the node on which it has a slot.
+    pods: BTreeMap<ObjectKey, (Joiner, Option<String>)>,
+}
+
+impl Joiners {
+    /// Takes in a pod of the hub, and says whether it joins or did.
+    pub(crate) fn sight(&mut self, key: &ObjectKey, joiner: Option<Joiner>) -> bool {
+        let before = self.pods.remove(key);
+        let is_news = before.is_some() || joiner.is_some();
+        if let Some(joiner) = joiner {
+            let is_same = |old: &Joiner| old.uid == joiner.uid && old.pod == joiner.pod;
+            let seat = before.filter(|(old, _)| is_same(old)).and_then(|(_, seat)| seat);
+            let seat = seat.filter(|seat| !matches!(&joiner.stage, Stage::Sent(node) if node != seat));
+            self.pods.insert(key.clone(), (joiner, seat));
+        }
+        is_news
+    }
+
+    /// Whether the planner has this pod on a node although it is not bound.
+    pub(crate) fn is_seated(&self, key: &ObjectKey) -> bool {
+        self.pods.get(key).is_some_and(|(_, seat)| seat.is_some())
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Joiner, Option<&String>)> {
+        self.pods.iter().map(|(key, (joiner, seat))| (key, joiner, seat.as_ref()))
+    }
+
+    /// Gives out the free slots, oldest pod first, and takes back those that no longer exist. Says whether it did any.
+    pub(super) fn seat(&mut self, planner: &mut Planner) -> bool {
+        let hub = ClusterName::from(HUB);
+        let mut pods: Vec<_> = self.pods.values_mut().collect();
+        pods.sort_by_key(|(joiner, _)| (joiner.is_gated(), joiner.created));
+        let (mut rooms, mut full, mut has_changed) = (BTreeMap::new(), HashSet::new(), false);
+        for (joiner, seat) in pods {
+            let (joiner, reservation) = (&*joiner, joiner.reservation());
+            let room = rooms
+                .entry(reservation.clone())
+                .or_insert_with(|| planner.held_room(&reservation).filter(|room| room.is_open && room.cluster == hub));
+            let is_held = |node: &String| room.iter().flat_map(|room| &room.nodes).any(|held| held.node == *node);
+            let Pod { namespace, name, .. } = &joiner.pod;
+            if seat.take_if(|node| !is_held(node)).is_some() {
+                planner.remove_pod(&hub, namespace, name);
+                has_changed = true;
+            }
+            if seat.is_some() || room.is_none() {
+                continue;
+            }
+            *seat = match &joiner.stage {
+                Stage::Sent(node) => Some(node.clone()).filter(is_held),
+                Stage::Gated(set) if full.contains(&(reservation.clone(), set)) => None,
+                Stage::Gated(set) => {
+                    let joined = joiner.pod.reservation.as_deref().unwrap_or_default();
+                    let open = planner.open_reserved_slots(namespace, joined, set);
+                    let node = open.into_iter().find(|(_, count)| *count > 0).map(|(node, _)| node);
+                    full.extend(node.is_none().then_some((reservation, set)));
+                    node
+                }
+            };
+            if let Some(node) = seat {
+                planner.put_pod(&hub, Pod { node: node.clone(), ..joiner.pod.clone() });
+                has_changed = true;
+            }
+        }
+        has_changed
+    }
+}
