@@ -44,6 +44,9 @@ enum Command {
     Rbac(commands::rbac::Args),
     /// Print the CustomResourceDefinitions as YAML
     Crds(commands::crds::Args),
+    /// Run example jobs across a local fleet, and leave it up to try
+    #[cfg(feature = "sandbox")]
+    Demo(commands::demo::Args),
     /// Run a local fleet of real Kubernetes clusters
     #[cfg(feature = "sandbox")]
     Sandbox(commands::sandbox::Args),
@@ -78,6 +81,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Compat(command) => block_on(commands::compat::run(command)),
         Command::Rbac(args) => commands::rbac::run(&args),
         Command::Crds(args) => commands::crds::run(&args),
+        #[cfg(feature = "sandbox")]
+        Command::Demo(args) => block_on(commands::demo::run(args)),
         #[cfg(feature = "sandbox")]
         Command::Sandbox(args) => block_on(commands::sandbox::run(args)),
     }

@@ -4,6 +4,8 @@ pub mod cancel;
 pub mod cluster;
 pub mod compat;
 pub mod crds;
+#[cfg(feature = "sandbox")]
+pub mod demo;
 pub mod jobs;
 pub mod logs;
 pub mod quota;
