@@ -40,8 +40,6 @@ pub const PART_OF_VALUE: &str = "roadstead";
 pub const MCAD_APPWRAPPER_LABEL: &str = "appwrapper.mcad.ibm.com";
 /// On the items and pods of a v1beta1 AppWrapper: the item's name.
 pub const MCAD_RESOURCE_NAME_LABEL: &str = "resourceName";
-/// On a wrapper that MCAD's dispatcher sent to another cluster.
-pub const MCAD_IS_DISPATCHED_LABEL: &str = "IsDispatched";
 /// On a QuotaSubtree: the tree that it is part of.
 pub const QUOTA_TREE_LABEL: &str = "tree";
 
@@ -75,8 +73,6 @@ pub const V1BETA1_SPELLINGS_ANNOTATION: &str = "roadstead.dev/v1beta1-spellings"
 
 /// On a pod template: the topology level that must hold all of its pods.
 pub const REQUIRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-required-topology";
-/// On a pod template: the topology level that should hold all of its pods.
-pub const PREFERRED_TOPOLOGY_ANNOTATION: &str = "kueue.x-k8s.io/podset-preferred-topology";
 
 /// On a v1beta2 AppWrapper: how long its pods have to be created.
 pub const ADMISSION_GRACE_ANNOTATION: &str = "workload.codeflare.dev.appwrapper/admissionGracePeriodDuration";

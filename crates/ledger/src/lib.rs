@@ -24,6 +24,7 @@ use roadstead_runtime::Rights;
 
 pub use crate::inventory::{PodPhase, PodRecord};
 pub use crate::ledger::{Change, Ledger, LedgerOptions, Tenant};
+pub use crate::metrics::BUILT_IN_QUEUE;
 pub use crate::quota::UnknownPriorityClass;
 
 /// The time, as the planner takes it.

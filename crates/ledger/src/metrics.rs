@@ -11,7 +11,7 @@ use roadstead_planner::{QueueName, Resources};
 use crate::Ledger;
 
 /// A queue's name in labels, where jobs name none. No ClusterQueue can be called this.
-const BUILT_IN: &str = "(built-in)";
+pub const BUILT_IN_QUEUE: &str = "(built-in)";
 
 #[derive(Debug)]
 pub(crate) struct LedgerMetrics(pub(crate) Weak<Ledger>);
@@ -31,7 +31,7 @@ fn encode_queues(ledger: &Ledger, encoder: &mut DescriptorEncoder<'_>) -> fmt::R
     // The lock is taken for one queue at a time, so that a scrape never holds up an admission for long.
     let status = |name: QueueName| {
         let label = match &name {
-            QueueName::BuiltIn => BUILT_IN.to_owned(),
+            QueueName::BuiltIn => BUILT_IN_QUEUE.to_owned(),
             QueueName::Cluster(name) => name.clone(),
             QueueName::Local { .. } => return None,
         };

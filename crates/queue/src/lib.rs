@@ -100,7 +100,8 @@ pub struct Queue {
     settings: Arc<SettingsStore>,
     objects: ObjectIndex,
     alarms: NodeAlarms,
-    /// One for each of [`Kind::ALL`].
+    kinds: [Kind; 3],
+    /// One for each of `kinds`.
     watches: OnceLock<[Watch; 3]>,
     is_synced: AtomicBool,
     work: WorkQueue<Task>,
@@ -117,8 +118,14 @@ enum Task {
 
 impl Queue {
     /// Starts to load the jobs in the background, and to work on them whenever the fence opens.
-    pub fn start(context: Context, options: Options, metrics: &Metrics, shutdown: &Shutdown) -> Arc<Queue> {
+    pub async fn start(
+        context: Context,
+        options: Options,
+        metrics: &Metrics,
+        shutdown: &Shutdown,
+    ) -> Result<Arc<Queue>> {
         let Context { fleet, ledger, events, fence, authority } = context;
+        let kinds = Kind::served_by(fleet.hub_connection()).await?;
         let queue = Arc::new_cyclic(|queue| Queue {
             options,
             registry: Registry::new(ledger.clone()),
@@ -132,6 +139,7 @@ impl Queue {
             settings: Arc::default(),
             objects: ObjectIndex::new(queue.clone()),
             alarms: NodeAlarms::new(queue.clone()),
+            kinds,
             watches: OnceLock::new(),
             is_synced: AtomicBool::new(false),
             work: WorkQueue::new(),
@@ -139,7 +147,7 @@ impl Queue {
             activity: Notify::new(),
         });
         shutdown.spawn(queue.clone().run(shutdown.clone()));
-        queue
+        Ok(queue)
     }
 
     /// Whether the fleet, the quota and every job are loaded.
@@ -165,7 +173,7 @@ impl Queue {
         self.ledger.attach(signals.clone());
         self.fleet.observe(signals);
         let jobs = self.watches.get_or_init(|| {
-            Kind::ALL.map(|kind| {
+            self.kinds.map(|kind| {
                 let scope = Scope::all(kind.resource());
                 let scope = if kind == Kind::Job { scope.with_labels(names::QUEUE_NAME_LABEL) } else { scope };
                 watches.subscribe(scope, Arc::new(JobSignals(Arc::downgrade(self), kind)))
@@ -224,14 +232,15 @@ impl Queue {
 
     /// Shows one of our own writes to a job at once.
     fn assume(&self, kind: Kind, written: &Raw) {
-        self.watches.get().inspect(|watches| watches[kind as usize].assume(written));
+        let mut watches = self.kinds.iter().zip(self.watches.get().into_iter().flatten());
+        watches.find(|(watched, _)| **watched == kind).inspect(|(_, watch)| watch.assume(written));
     }
 }
 
 /// What the queue needs in the hub, for a controller whose own namespace is `namespace`.
 pub fn rights(namespace: &str) -> Rights {
     let own = Rights::new().allow(&Resource::CONFIG_MAPS, Rights::READ).within(namespace);
-    let queued = Kind::ALL.into_iter().map(Kind::resource).fold(Rights::new(), |rights, resource| {
+    let queued = Kind::USUAL.into_iter().map(Kind::resource).fold(Rights::new(), |rights, resource| {
         rights
             .allow(&resource, &["get", "list", "watch", "patch"])
             .allow_subresource(&resource, "status", &["patch"])

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use roadstead_ledger::BUILT_IN_QUEUE;
 use roadstead_planner::Allocation;
 use roadstead_runtime::Metrics;
 
@@ -65,5 +66,8 @@ impl QueueMetrics {
 }
 
 fn place(allocation: &Allocation) -> Labels {
-    vec![("queue", allocation.cluster_queue.clone().unwrap_or_default()), ("cluster", allocation.cluster.to_string())]
+    vec![
+        ("queue", allocation.cluster_queue.as_deref().unwrap_or(BUILT_IN_QUEUE).to_owned()),
+        ("cluster", allocation.cluster.to_string()),
+    ]
 }

@@ -11,7 +11,7 @@ use roadstead_planner::JobKey;
 use roadstead_runtime::ObjectKey;
 
 use crate::Queue;
-use crate::workload::{Kind, Stage, Workload, uid_of};
+use crate::workload::{Stage, Workload, uid_of};
 
 /// Deletes a job's anchors, on every member that answers, but for that of its current attempt.
 pub(crate) async fn sweep(queue: &Queue, job: &JobKey) -> Result<()> {
@@ -38,7 +38,7 @@ fn accounts_for(job: &Workload, cluster: &Cluster, anchor: &Anchor) -> bool {
 
 /// Asks the hub itself, since our watch may be behind the leader that made the anchor.
 async fn is_orphan(queue: &Queue, cluster: &Cluster, anchor: &Anchor) -> Result<bool> {
-    let Some(kind) = Kind::ALL.into_iter().find(|kind| {
+    let Some(kind) = queue.kinds.into_iter().find(|kind| {
         let resource = kind.resource();
         resource.group == anchor.spec.job_group && resource.plural == anchor.spec.job_plural
     }) else {

@@ -9,7 +9,7 @@ use roadstead_api::names;
 use roadstead_api::{duration, legacy, workload};
 use roadstead_ledger::{Ledger, job_key};
 use roadstead_planner::{self as planner, ClusterFilter, Demand, JobKey, Labels, PodSet, Time};
-use roadstead_runtime::{ObjectKey, ObjectRef, ParseError, Raw, Resource};
+use roadstead_runtime::{ApiError, Connection, ObjectKey, ObjectRef, ParseError, Raw, Resource};
 use serde::Deserialize;
 
 use crate::admission::{Admission, Requeue};
@@ -22,17 +22,33 @@ use crate::{Queue, job, wrapper};
 pub(crate) enum Kind {
     Job,
     AppWrapper,
+    /// Where the AppWrapper project's own definition is installed, which has no other version.
+    AppWrapperV1beta2,
     /// In MCAD's old group.
     LegacyAppWrapper,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 3] = [Kind::Job, Kind::AppWrapper, Kind::LegacyAppWrapper];
+    /// One for each resource.
+    pub const USUAL: [Kind; 3] = [Kind::Job, Kind::AppWrapper, Kind::LegacyAppWrapper];
+
+    /// One for each resource, at a version that the hub serves or will.
+    pub async fn served_by(hub: &Connection) -> Result<[Kind; 3], ApiError> {
+        let serves = async |kind: Kind| {
+            let resource = kind.resource();
+            hub.resolve(&resource.api_version(), &resource.kind).await.map(|found| found.is_some())
+        };
+        if !serves(Kind::AppWrapper).await? && serves(Kind::AppWrapperV1beta2).await? {
+            return Ok([Kind::Job, Kind::AppWrapperV1beta2, Kind::LegacyAppWrapper]);
+        }
+        Ok(Kind::USUAL)
+    }
 
     pub fn resource(self) -> Resource {
         match self {
             Kind::Job => Resource::JOBS,
             Kind::AppWrapper => Resource::of::<workload::AppWrapper>(),
+            Kind::AppWrapperV1beta2 => Resource { version: "v1beta2".into(), ..Kind::AppWrapper.resource() },
             Kind::LegacyAppWrapper => Resource::of::<legacy::AppWrapper>(),
         }
     }
@@ -125,7 +141,7 @@ impl Workload {
     pub fn read(queue: &Queue, kind: Kind, raw: &Raw) -> Result<Workload, ParseError> {
         let Reading { metadata, stage, request, body } = match kind {
             Kind::Job => job::read(queue, raw)?,
-            Kind::AppWrapper | Kind::LegacyAppWrapper => wrapper::read(queue, raw)?,
+            _ => wrapper::read(queue, raw)?,
         };
         let admission = metadata.admission().filter(|admission| admission.uid == raw.uid());
         let stage = match (stage, &admission) {

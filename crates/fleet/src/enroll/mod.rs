@@ -67,7 +67,7 @@ pub struct Enrolled {
 pub struct Removal {
     /// Its name in the fleet.
     pub name: String,
-    /// Do not wait for its work to be withdrawn. What runs there is left behind, and its jobs are placed again.
+    /// Do not wait for its work to be withdrawn. What runs there is left behind, and its jobs show as unknown.
     pub force: bool,
     /// How long to wait for the MemberCluster to go.
     pub timeout: Duration,

@@ -8,6 +8,7 @@ mod quantities;
 #[cfg(test)]
 mod tests;
 
+use roadstead_api::names::REQUIRED_TOPOLOGY_ANNOTATION;
 use roadstead_planner::{
     Affinity, Constraints, Labels, NodeSelector, NodeSelectorTerm, Operator, PodSet, Requirement, Resources,
     Toleration, TopologySpread,
@@ -67,6 +68,15 @@ pub struct PodMetadata {
     /// The labels that its pods get.
     #[serde(deserialize_with = "or_default")]
     pub labels: Labels,
+    #[serde(deserialize_with = "or_default")]
+    annotations: Annotations,
+}
+
+/// The annotations that would have a say in placement.
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "kueue.x-k8s.io/podset-required-topology")]
+    required_topology: Option<String>,
 }
 
 /// The spec of a [`PodTemplate`].
@@ -127,6 +137,10 @@ impl PodTemplate {
     pub fn constraints(&self) -> Result<Constraints, SpecError> {
         let spec = &self.spec;
         spec.check_topology()?;
+        if self.metadata.annotations.required_topology.is_some() {
+            let problem = "Kueue's topology levels are not supported; use a required pod affinity".to_owned();
+            return Err(SpecError { field: format!("metadata.annotations.{REQUIRED_TOPOLOGY_ANNOTATION}"), problem });
+        }
         let mut node_affinity = spec.affinity.node_affinity.clone();
         if !spec.node_name.is_empty() {
             node_affinity.required = Some(only_on(&spec.node_name, node_affinity.required));

@@ -46,14 +46,19 @@ impl InPlace {
 
 impl Lifecycle for InPlace {
     async fn wait(&self, turn: &Turn<'_>, why: &Why) -> Result<()> {
-        let mut status = self.job.waiting(turn, why);
-        if let Why::Unqueued = why {
-            let message = "The Job was not suspended, so it runs without waiting for quota or room; \
-                           create it with `suspend: true`, or turn Roadstead's webhooks on";
-            status = self.job.status();
-            status::set(&mut status, names::ADMITTED_CONDITION, "False", "NotSuspended", message, turn.clock.now);
+        let old = self.job.status();
+        let mut new = old.clone();
+        match why {
+            Why::Unqueued if !self.job.is_suspended => {
+                let message = "The Job was not suspended, so it runs without waiting for quota or room; \
+                               create it with `suspend: true`, or turn Roadstead's webhooks on";
+                status::set(&mut new, names::ADMITTED_CONDITION, "False", "NotSuspended", message, turn.clock.now);
+            }
+            Why::Unqueued if status::is_at_rest(&old) => new.start_time = None,
+            Why::Unqueued => {}
+            _ => new = self.job.waiting(turn, why),
         }
-        turn.write_status(&self.job.status(), &status).await.map(drop)
+        turn.write_status(&old, &new).await.map(drop)
     }
 
     fn admit(&self, turn: &Turn<'_>, admission: &mut Admission) -> Value {

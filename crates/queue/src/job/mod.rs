@@ -80,6 +80,8 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
         _ if status::is_finished(&status) => Stage::Finished,
         // Kubernetes runs it already. It may be from before Roadstead was installed, so it is not stopped.
         _ if !is_copied && !spec.suspend => Stage::Unqueued,
+        // It ran before it came to the queue, and its template is locked until its start time is cleared.
+        _ if !is_copied && status.start_time.is_some() => Stage::Unqueued,
         _ => Stage::Waiting,
     };
     let request = template.and_then(|template| {

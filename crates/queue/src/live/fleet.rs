@@ -15,10 +15,14 @@ use crate::Queue;
 pub(super) async fn clusters(State(queue): State<Arc<Queue>>) -> Json<live::ClusterList> {
     let describe = |cluster: &Arc<Cluster>| {
         let usage = queue.ledger.read(|planner| planner.cluster_usage(cluster.name())).unwrap_or_default();
+        let is_fresh = queue.ledger.is_fresh(cluster.name().as_str());
+        let message = (cluster.problem())
+            .or_else(|| cluster.is_leaving().then(|| "It is leaving the fleet".to_owned()))
+            .or_else(|| (!is_fresh).then(|| "Its nodes and pods are not known at present".to_owned()));
         live::Cluster {
             metadata: named(cluster.name().to_string()),
-            ready: queue.ledger.is_fresh(cluster.name().as_str()) && !cluster.is_leaving(),
-            message: cluster.problem().or_else(|| cluster.is_leaving().then(|| "It is leaving the fleet".to_owned())),
+            ready: message.is_none(),
+            message,
             version: cluster.version(),
             nodes: usage.nodes,
             jobs: usage.jobs,

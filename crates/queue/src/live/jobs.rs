@@ -37,7 +37,7 @@ pub(super) async fn list(
     user: Identity,
 ) -> Result<Json<QueuedJobList>, Failure> {
     let kinds =
-        permitted(&queue, &user, &Kind::ALL, |kind| Action::new("list", &kind.resource()).in_namespace(&namespace));
+        permitted(&queue, &user, &queue.kinds, |kind| Action::new("list", &kind.resource()).in_namespace(&namespace));
     let kinds = kinds.await?;
     let jobs = queue.registry.select(|job| {
         job.stage != Stage::Foreign
@@ -78,7 +78,7 @@ pub(super) async fn find(
     object: &ObjectKey,
     wanted: Option<JobKind>,
 ) -> Result<Arc<Workload>, Failure> {
-    let kinds: Vec<_> = Kind::ALL.into_iter().filter(|kind| wanted.is_none_or(|it| it == wire_kind(*kind))).collect();
+    let kinds: Vec<_> = queue.kinds.into_iter().filter(|kind| wanted.is_none_or(|it| it == wire_kind(*kind))).collect();
     let action = |kind: Kind| Action::new("get", &kind.resource()).in_namespace(&object.namespace).named(&object.name);
     let kinds = permitted(queue, user, &kinds, action).await?;
     let mut found = kinds

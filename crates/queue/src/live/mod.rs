@@ -63,7 +63,8 @@ async fn discovery() -> Json<Value> {
     }))
 }
 
-async fn require_sync(State(queue): State<Arc<Queue>>, request: Request, next: Next) -> Response {
+/// Answers 503 until every job is loaded.
+pub(crate) async fn require_sync(State(queue): State<Arc<Queue>>, request: Request, next: Next) -> Response {
     if queue.is_synced() {
         return next.run(request).await;
     }

@@ -10,6 +10,7 @@ mod wrapper;
 use std::sync::Arc;
 
 use axum::extract::State;
+use axum::middleware::from_fn_with_state;
 use axum::routing::post;
 use axum::{Json, Router};
 use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
@@ -23,6 +24,7 @@ use serde_json::{Value, json};
 
 pub use self::kueue::{CONVERSION_PATH, conversion_rights, serve_v1beta1};
 use crate::Queue;
+use crate::live::require_sync;
 use crate::manifest::{add_labels, object_at};
 use crate::workload::Kind;
 
@@ -91,6 +93,8 @@ pub fn router(queue: Arc<Queue>) -> Router {
         .route(VALIDATE_JOB, route(Check::ValidateJob))
         .route(MUTATE_WRAPPER, route(Check::MutateWrapper))
         .route(VALIDATE_WRAPPER, route(Check::ValidateWrapper))
+        // A failure and not a refusal, so that the hook which fails open does.
+        .route_layer(from_fn_with_state(queue.clone(), require_sync))
         .route(CONVERSION_PATH, post(kueue::convert))
         .with_state(queue)
 }
@@ -134,7 +138,6 @@ async fn answer(
     };
     let verdict = match check {
         _ if !submitted.is_object() => Err("the request holds no object".to_owned()),
-        _ if !queue.is_synced() => Err("Roadstead is starting; try again in a moment".to_owned()),
         Check::MutateJob => job::mutate(&queue, &mut review),
         Check::ValidateJob => job::validate(&queue, &review),
         Check::MutateWrapper => wrapper::mutate(&queue, &mut review).await,

@@ -68,6 +68,12 @@ pub(super) async fn start(process: &Process, fleet: &Fleet, queue: &Arc<Queue>) 
             wait_for_a_call(&hub).await;
             drop(unproven);
         });
+        // No other replica stands behind this address. If another leads, it registers its own.
+        let (hub, stopping) = (process.hub.with_deadline(SERVICE_LAG), shutdown.clone());
+        shutdown.spawn(async move {
+            stopping.requested().await;
+            Registration::unregister_apis(&hub, &[live::API]).await;
+        });
     }
     Ok(())
 }

@@ -133,7 +133,7 @@ async fn start(process: &Process) -> Result<Arc<Queue>> {
         start_timeout: settings.queue.start_timeout,
         requeue_backoff: settings.queue.requeue_backoff,
     };
-    let queue = Queue::start(context, options, metrics, shutdown);
+    let queue = Queue::start(context, options, metrics, shutdown).await?;
     let watched = queue.clone();
     health.wait_for("caches", move || watched.is_synced());
     if settings.webhooks {

@@ -204,15 +204,13 @@ impl Registration {
             .into_iter()
             .chain(apis.iter().map(|api| (API_SERVICES, api.key())))
             .chain([(Resource::SERVICES, ObjectKey::new(namespace, STAND_IN_SERVICE))]);
-        for (resource, key) in ours {
-            let intent = Intent { resource, key, content: None };
-            match intent.realize(connection).await {
-                Err(error) if !error.is_forbidden() => {
-                    tracing::warn!("cannot remove {} `{}`: {error}", intent.resource.kind, intent.key);
-                }
-                _ => {}
-            }
-        }
+        remove(connection, ours).await;
+    }
+
+    /// Removes the APIServices alone. One that leads nowhere stops every namespace from being deleted, while a webhook
+    /// that leads nowhere still guards what it is for.
+    pub async fn unregister_apis(connection: &Connection, apis: &[AggregatedApi]) {
+        remove(connection, apis.iter().map(|api| (API_SERVICES, api.key()))).await;
     }
 
     /// What registering needs. Server-side apply names the object even as it creates it, so every rule is by name.
@@ -271,6 +269,18 @@ impl Registration {
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
         })
+    }
+}
+
+async fn remove(connection: &Connection, objects: impl Iterator<Item = (Resource, ObjectKey)>) {
+    for (resource, key) in objects {
+        let intent = Intent { resource, key, content: None };
+        match intent.realize(connection).await {
+            Err(error) if !error.is_forbidden() => {
+                tracing::warn!("cannot remove {} `{}`: {error}", intent.resource.kind, intent.key);
+            }
+            _ => {}
+        }
     }
 }
 

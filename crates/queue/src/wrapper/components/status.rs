@@ -167,5 +167,7 @@ fn put(conditions: &mut Vec<Condition>, name: &str, status: &str, reason: &str, 
     if condition.status != status {
         (condition.status, condition.last_transition_time) = (status.to_owned(), Some(Time(now)));
     }
+    // The AppWrapper project's definition requires a message, and an empty one would be left out.
+    let message = if message.is_empty() { reason } else { message };
     (condition.reason, condition.message) = (reason.to_owned(), message.to_owned());
 }
