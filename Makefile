@@ -2,7 +2,7 @@
 
 CARGO ?= cargo
 
-.PHONY: demo test lint build deps
+.PHONY: demo test bench lint build deps
 
 # Runs jobs on a local fleet of real clusters, and stays up until Ctrl-C. `make demo ARGS=--exit` ends by itself.
 demo: deps
@@ -11,6 +11,11 @@ demo: deps
 # The end-to-end tests run the binary that `build` leaves.
 test: lint build
 	$(CARGO) test --locked --workspace --no-fail-fast
+
+# Measures the release build beside the floor that the API server sets. `make bench ARGS=--help` lists the choices.
+bench: deps
+	$(CARGO) build --locked --release --bin roadstead
+	$(CARGO) bench --locked --package roadstead-e2e --bench admission -- $(ARGS)
 
 lint: deps
 	scripts/install-deps.sh linters
