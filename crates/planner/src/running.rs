@@ -11,6 +11,15 @@ use crate::fleet::SiteId;
 use crate::quota::{Charge, QueueId};
 use crate::{Allocation, Eviction, Job, JobKey, Time};
 
+/// How firmly room and quota are held.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    /// By a [`Claim`].
+    Promised,
+    /// By a [`Holding`].
+    Admitted,
+}
+
 /// A job with its allocation.
 pub struct Holding {
     pub job: Arc<Job>,

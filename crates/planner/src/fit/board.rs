@@ -166,11 +166,12 @@ impl<'a> Board<'a> {
         self.sets[set].spots = spots;
     }
 
-    /// The free fractions of a node, summed over all resources, so that idle GPUs put off a job that needs none.
-    fn slack(&self, node: NodeId) -> u32 {
+    /// What a node has free, in parts of the largest node, summed over all resources. So idle GPUs put off a job that
+    /// needs none.
+    fn slack(&self, node: NodeId) -> u64 {
         let room = self.view.site.room();
-        let fraction = |column| self.free(node, column) as f32 / room.offered(node, column).max(1) as f32;
-        ((0..room.columns().len()).map(fraction).sum::<f32>() * 65536.0) as u32
+        let part = |column| self.free(node, column) as f64 / room.largest(column).max(1) as f64;
+        (0..room.columns().len()).map(|column| (part(column) * 65536.0) as u64).sum()
     }
 
     fn backtrack(&mut self, order: &[usize]) -> bool {

@@ -8,10 +8,11 @@ mod neighbours;
 mod view;
 
 use self::board::Board;
+use self::neighbours::Neighbours;
 pub use self::view::View;
 use crate::fleet::room::pods_in;
 use crate::fleet::{NodeId, PodKind, SiteId, Tracked};
-use crate::{ClusterVerdict, Demand, Shortfall};
+use crate::{ClusterVerdict, Demand, PodSet, Shortfall};
 
 /// A job's pods, with their flavors chosen.
 #[derive(Clone, Copy)]
@@ -70,24 +71,22 @@ impl<'a> View<'a> {
 
     /// Whether [`Self::place`] would succeed. For the usual job of like pods this only counts, and stops early.
     pub fn has_room_for(&self, gang: Gang) -> bool {
-        let [set] = &gang.demand.pod_sets[..] else { return self.place(gang).is_ok() };
-        if !self.is_empty
-            || self.site.ceiling().is_some()
-            || set.count == 0
-            || !set.constraints.pod_anti_affinity.is_empty()
-        {
-            return self.place(gang).is_ok();
-        }
-        let kind = gang.kind(0);
+        let is_plain =
+            |set: &PodSet| set.count > 0 && self.site.ceiling().is_none() && Neighbours::are_moot(self, gang);
+        let set = match &gang.demand.pod_sets[..] {
+            [set] if is_plain(set) => set,
+            _ => return self.place(gang).is_ok(),
+        };
+        let (kind, mut left) = (gang.kind(0), set.count);
         let Some(request) = self.site.room().request(&kind.requests) else { return false };
-        let mut left = set.count;
-        self.site.nodes.iter().any(|(id, node)| {
-            let pods = pods_in(&request, |column| self.free(id, column)).min(kind.per_node);
-            if pods > 0 && kind.accepts(node) {
-                left = left.saturating_sub(pods);
-            }
-            left == 0
-        })
+        self.check_limits(gang).is_ok()
+            && self.likely_nodes(&request).any(|id| {
+                let pods = pods_in(&request, |column| self.free(id, column)).min(kind.per_node);
+                if pods > 0 && self.site.nodes.get(id).is_some_and(|node| kind.accepts(node)) {
+                    left = left.saturating_sub(pods);
+                }
+                left == 0
+            })
     }
 
     /// The outcome of [`Self::place`], with its figures.

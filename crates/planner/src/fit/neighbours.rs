@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, HashMap};
 use super::view::Scope;
 use super::{Gang, View};
 use crate::fleet::{NodeId, Resident};
-use crate::{HostPort, InclusionPolicy, Labels, Node, NodeRule, PodAffinityTerm, TopologySpread, WhenUnsatisfiable};
+use crate::{
+    Constraints, HostPort, InclusionPolicy, Labels, Node, NodeRule, PodAffinityTerm, TopologySpread, WhenUnsatisfiable,
+};
 
 /// The rules that bear on one job on one cluster, with their counts as its pods are placed.
 pub struct Neighbours {
@@ -64,6 +66,17 @@ impl Neighbours {
         }
         builder.rules.iter_mut().for_each(Rule::update_least);
         Self { rules: builder.rules }
+    }
+
+    /// Whether no rule bears on the job.
+    pub fn are_moot(view: &View, gang: Gang) -> bool {
+        let has_own = |rules: &Constraints| {
+            !(rules.host_ports.is_empty()
+                && rules.pod_anti_affinity.is_empty()
+                && rules.pod_affinity.is_empty()
+                && rules.topology_spread.is_empty())
+        };
+        !gang.demand.pod_sets.iter().any(|set| has_own(&set.constraints)) && Self::new(view, gang).is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -239,7 +252,9 @@ impl<'a> Builder<'a> {
 
     fn counting(&self, mut rule: Rule, is_counted: impl Fn(Who) -> bool) -> Rule {
         rule.counted = (0..rule.counted.len()).map(|set| is_counted(self.who(set))).collect();
-        self.view.count_residents(Scope::All, |pod| is_counted(pod.into()), |_, node, pods| rule.count(node, pods));
+        let repels = rule.kind == Kind::Apart;
+        let select = |pod: &Resident| (repels || !pod.is_tentative) && is_counted(pod.into());
+        self.view.count_residents(Scope::All, select, |_, node, pods| rule.count(node, pods));
         rule
     }
 

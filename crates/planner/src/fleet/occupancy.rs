@@ -27,6 +27,8 @@ pub struct Resident {
     pub labels: Labels,
     pub anti_affinity: Vec<PodAffinityTerm>,
     pub host_ports: Vec<HostPort>,
+    /// It is only promised to a preemptor, and may never come. Others make way for it, but cannot rely on it.
+    pub is_tentative: bool,
 }
 
 /// What a namespace's pods add up to, as a ResourceQuota counts.

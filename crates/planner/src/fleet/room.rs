@@ -18,6 +18,8 @@ pub type Request = Vec<(usize, u64)>;
 pub struct Room {
     columns: Vec<Box<str>>,
     rows: Vec<Row>,
+    /// By column, the most that any node offers.
+    largest: Vec<u64>,
     /// Vertex `v` has the children `2v` and `2v + 1`; node `n` is the vertex `leaves + n`.
     index: Vec<u64>,
     leaves: usize,
@@ -37,7 +39,15 @@ struct Row {
 impl Default for Room {
     fn default() -> Self {
         let (touched, freed) = Default::default();
-        Self { columns: vec![PODS.into()], rows: Vec::new(), index: vec![0; 2], leaves: 1, touched, freed }
+        Self {
+            columns: vec![PODS.into()],
+            rows: Vec::new(),
+            largest: vec![0],
+            index: vec![0; 2],
+            leaves: 1,
+            touched,
+            freed,
+        }
     }
 }
 
@@ -65,6 +75,10 @@ impl Room {
 
     pub fn offered(&self, node: NodeId, column: usize) -> u64 {
         self.rows[node].offered[column]
+    }
+
+    pub fn largest(&self, column: usize) -> u64 {
+        self.largest[column]
     }
 
     /// What is offered less what is taken. It is negative on an overbooked node.
@@ -108,6 +122,9 @@ impl Room {
         for (resource, amount) in allocatable.iter().filter(|(_, amount)| *amount > 0) {
             let column = self.add_column(resource);
             self.rows[node].offered[column] = amount;
+        }
+        for (column, largest) in self.largest.iter_mut().enumerate() {
+            *largest = self.rows.iter().map(|row| row.offered[column]).max().unwrap_or(0);
         }
         if usable {
             self.freed.insert(node);
@@ -180,6 +197,7 @@ impl Room {
         self.column(resource).unwrap_or_else(|| {
             let column = self.columns.len();
             self.columns.push(resource.into());
+            self.largest.push(0);
             for row in &mut self.rows {
                 row.offered.push(0);
                 row.taken.push(0);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{NodeId, Nodes, Occupancy, Resident, Room, SetTenancy, Tenancy};
 use crate::intern::Interner;
+use crate::running::Hold;
 use crate::sums::Sums;
 use crate::{
     Allocation, Cluster, ClusterFilter, ClusterName, Exclusion, Job, JobKey, NamespaceAccess, Node, Pod, PodOwner,
@@ -128,7 +129,13 @@ impl Site {
             id: pod_id(&namespace, &name).into(),
             node: self.nodes.refer(&node),
             size: self.sizes.intern(&Size { requests, limits }),
-            resident: self.residents.intern(&Resident { namespace, labels, anti_affinity, host_ports }),
+            resident: self.residents.intern(&Resident {
+                namespace,
+                labels,
+                anti_affinity,
+                host_ports,
+                is_tentative: false,
+            }),
             owner,
         });
         match self.pods.insert(pod.id.clone(), pod.clone()) {
@@ -162,13 +169,14 @@ impl Site {
     }
 
     /// Holds the room of an allocation.
-    pub fn add_tenant(&mut self, job: &Job, allocation: &Allocation) {
+    pub fn add_tenant(&mut self, job: &Job, allocation: &Allocation, hold: Hold) {
         let sets = job.demand.pod_sets.iter().enumerate().map(|(index, spec)| {
             let resident = self.residents.intern(&Resident {
                 namespace: job.namespace.clone(),
                 labels: spec.constraints.labels.clone(),
                 anti_affinity: spec.constraints.pod_anti_affinity.clone(),
                 host_ports: spec.constraints.host_ports.clone(),
+                is_tentative: hold == Hold::Promised,
             });
             let planned = allocation.pod_sets.get(index).into_iter().flat_map(|set| &set.nodes);
             let mut set = SetTenancy::new(resident, planned.map(|(name, pods)| (self.nodes.refer(name), *pods)));

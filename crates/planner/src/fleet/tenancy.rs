@@ -26,6 +26,8 @@ pub struct SetTenancy {
     pub awaited: u32,
     /// How many pods it has, on any node.
     present: u32,
+    /// How many of those named no set, and were taken for its own.
+    guessed: u32,
 }
 
 /// One pod set's share of one node.
@@ -37,7 +39,8 @@ pub struct Slots {
 }
 
 struct Tally {
-    pods_by_set: Vec<u32>,
+    /// By set, what it adds to `present` and to `guessed`.
+    pods_by_set: Vec<(u32, u32)>,
     /// What the filled slots hold beyond their pods' requests.
     unclaimed: Resources,
 }
@@ -45,7 +48,7 @@ struct Tally {
 impl SetTenancy {
     pub fn new(resident: Arc<Resident>, planned: impl Iterator<Item = (NodeId, u32)>) -> Self {
         let slots = planned.map(|(node, planned)| Slots { node, planned, open: 0, filled: 0 }).collect();
-        Self { resident, slots, count: 0, awaited: 0, present: 0 }
+        Self { resident, slots, count: 0, awaited: 0, present: 0, guessed: 0 }
     }
 }
 
@@ -68,11 +71,15 @@ impl Tenancy {
     pub fn recount(&mut self, node: NodeId, pods: &[Arc<BoundPod>], occupancy: &mut Occupancy) {
         if let Some(old) = self.tallies.remove(&node) {
             occupancy.room.take(node, &old.unclaimed, -1);
-            self.sets.iter_mut().zip(old.pods_by_set).for_each(|(set, pods)| set.present -= pods);
+            for (set, (pods, guessed)) in self.sets.iter_mut().zip(old.pods_by_set) {
+                set.present -= pods;
+                set.guessed -= guessed;
+            }
         }
         let tally = self.tally(node, pods);
-        for (set, mut pods) in self.sets.iter_mut().zip(tally.pods_by_set.iter().copied()) {
+        for (set, (mut pods, guessed)) in self.sets.iter_mut().zip(tally.pods_by_set.iter().copied()) {
             set.present += pods;
+            set.guessed += guessed;
             for slots in set.slots.iter_mut().filter(|slots| slots.node == node) {
                 slots.filled = pods.min(slots.planned);
                 pods -= slots.filled;
@@ -88,7 +95,7 @@ impl Tenancy {
     pub fn balance(&mut self, occupancy: &mut Occupancy) {
         // Pods that name no set may all have been guessed into one. Its excess then stands in for the other sets.
         let sets = self.sets.iter().zip(&self.demand.pod_sets);
-        let mut excess: u32 = sets.map(|(set, spec)| set.present.saturating_sub(spec.count)).sum();
+        let mut excess: u32 = sets.map(|(set, spec)| set.present.saturating_sub(spec.count).min(set.guessed)).sum();
 
         for (set, spec) in self.sets.iter_mut().zip(&self.demand.pod_sets) {
             let missing = set.count.saturating_sub(set.present);
@@ -123,10 +130,12 @@ impl Tenancy {
             set.slots.iter().filter(|slots| slots.node == node).fold(0u32, |sum, it| sum.saturating_add(it.planned))
         };
         let mut vacant: Vec<u32> = self.sets.iter().map(planned_here).collect();
-        let mut tally = Tally { pods_by_set: vec![0; self.sets.len()], unclaimed: Resources::default() };
+        let mut tally = Tally { pods_by_set: vec![(0, 0); self.sets.len()], unclaimed: Resources::default() };
         for pod in pods {
-            let Some(set) = self.set_of(pod, &vacant) else { continue };
-            tally.pods_by_set[set] += 1;
+            let named = pod.owner.as_ref().and_then(|owner| owner.pod_set).filter(|set| *set < self.sets.len());
+            let Some(set) = named.or_else(|| self.likeliest_set(pod, &vacant)) else { continue };
+            tally.pods_by_set[set].0 += 1;
+            tally.pods_by_set[set].1 += u32::from(named.is_none());
             let slot = &self.demand.pod_sets[set].requests;
             if vacant[set] > 0 && *slot != pod.size.requests {
                 let mut rest = slot.clone();
@@ -138,14 +147,10 @@ impl Tenancy {
         tally
     }
 
-    /// The set that a pod names, or else the one that it most resembles.
-    fn set_of(&self, pod: &BoundPod, vacant: &[u32]) -> Option<usize> {
-        let named = pod.owner.as_ref().and_then(|owner| owner.pod_set).filter(|set| *set < self.sets.len());
-        named.or_else(|| {
-            (0..self.sets.len()).min_by_key(|&set| {
-                let (slot, asked) = (&self.demand.pod_sets[set].requests, &pod.size.requests);
-                (slot != asked, vacant[set] == 0, slot.get("cpu").abs_diff(asked.get("cpu")))
-            })
+    fn likeliest_set(&self, pod: &BoundPod, vacant: &[u32]) -> Option<usize> {
+        (0..self.sets.len()).min_by_key(|&set| {
+            let (slot, asked) = (&self.demand.pod_sets[set].requests, &pod.size.requests);
+            (slot != asked, vacant[set] == 0, slot.get("cpu").abs_diff(asked.get("cpu")))
         })
     }
 }

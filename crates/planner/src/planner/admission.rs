@@ -9,7 +9,7 @@ use crate::fit::{Placement, Refusal, View};
 use crate::fleet::{SiteId, SiteSet};
 use crate::quota::{Books, LineId, QueueId};
 use crate::waiting::{Effort, Gate, Group, Variant};
-use crate::{FlavorPreference, FlavorSearch, Job, Reason};
+use crate::{FlavorFungibility, FlavorPreference, FlavorSearch, Job, Reason};
 
 /// What trying a variant costs, and what a search of one cluster's nodes adds.
 const VARIANT_EFFORT: Effort = 3;
@@ -42,7 +42,7 @@ pub struct Obstacles {
 impl Planner {
     /// Goes through the flavors as the queue's fungibility says.
     pub(super) fn try_job(&self, job: &Job, group: &Group, queue: QueueId) -> Outcome {
-        let fungibility = self.quota.spec(queue).map(|spec| spec.flavor_fungibility).unwrap_or_default();
+        let fungibility = self.fungibility(queue);
         let prefers_preempting = fungibility.preference == Some(FlavorPreference::PreemptionOverBorrowing);
         let books = self.quota.books();
         let mut obstacles = Obstacles::default();
@@ -93,15 +93,22 @@ impl Planner {
             return None;
         }
         obstacles.had_quota = true;
-        self.find_room(group, variant, obstacles).map(|placement| Offer { variant: index, placement })
+        self.find_room(group, variant, group.sites(&self.fleet), obstacles)
+            .map(|placement| Offer { variant: index, placement })
     }
 
     /// The first cluster with room. Among clusters of one preference, nodes that exist beat nodes to be added.
-    pub(super) fn find_room(&self, group: &Group, variant: &Variant, obstacles: &mut Obstacles) -> Option<Placement> {
+    pub(super) fn find_room(
+        &self,
+        group: &Group,
+        variant: &Variant,
+        sites: &SiteSet,
+        obstacles: &mut Obstacles,
+    ) -> Option<Placement> {
         let sets = largest_first(group);
         let mut lacking: BTreeMap<usize, SiteSet> = BTreeMap::new();
         let mut growing: Option<(i32, Placement)> = None;
-        for stop in self.fleet.in_order(group.sites(&self.fleet)) {
+        for stop in self.fleet.in_order(sites) {
             if growing.as_ref().is_some_and(|(preference, _)| *preference > stop.preference) {
                 break;
             }
@@ -125,13 +132,20 @@ impl Planner {
         growing.map(|(_, placement)| placement)
     }
 
-    /// The first variant that is within quota and for whose pod sets some cluster has room, each on its own.
-    pub(super) fn promising_variant<'a>(&self, group: &'a Group) -> Option<&'a Variant> {
+    /// The variants that could be admitted now. This is quicker than finding their nodes.
+    pub(super) fn admissible<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Variant> {
         let (books, sets) = (self.quota.books(), largest_first(group));
-        group.route.variants.iter().filter(|variant| books.covers(&variant.charge)).find(|variant| {
-            let mut stops = self.fleet.in_order(group.sites(&self.fleet));
-            stops.any(|stop| stop.is_elastic || self.set_without_room(group, variant, &sets, stop.site).is_none())
+        group.route.variants.iter().filter(move |variant| {
+            books.covers(&variant.charge)
+                && self.fleet.in_order(group.sites(&self.fleet)).any(|stop| {
+                    (stop.is_elastic || self.set_without_room(group, variant, &sets, stop.site).is_none())
+                        && View::as_it_is(&self.fleet, stop.site).has_room_for(variant.gang(&group.key))
+                })
         })
+    }
+
+    pub(super) fn fungibility(&self, queue: QueueId) -> FlavorFungibility {
+        self.quota.spec(queue).map(|spec| spec.flavor_fungibility).unwrap_or_default()
     }
 
     pub(super) fn fits_when_empty(&self, group: &Group) -> bool {

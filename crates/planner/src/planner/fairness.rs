@@ -4,6 +4,7 @@
 //! level of the cohort tree the branch that would have the lowest share; without it, rank decides.
 
 use super::Planner;
+use crate::FlavorSearch;
 use crate::quota::{AccountId, Books, Charge};
 use crate::waiting::Ticket;
 
@@ -16,7 +17,10 @@ struct Contender<'a> {
 impl Planner {
     /// Whether the first job of a group could be admitted by borrowing.
     pub(super) fn would_borrow(&self, ticket: &Ticket) -> bool {
+        // Quota alone settles most cases, without a look at the nodes.
+        let mut variants = self.waiting.groups[ticket.group].route.variants.iter();
         self.quota.accounts[ticket.queue].parent.is_some()
+            && variants.any(|variant| self.borrows(Contender { ticket, charge: &variant.charge }))
             && self.contender(ticket).is_some_and(|contender| self.borrows(contender))
     }
 
@@ -67,9 +71,15 @@ impl Planner {
 
     fn contender<'a>(&'a self, ticket: &'a Ticket) -> Option<Contender<'a>> {
         let group = &self.waiting.groups[ticket.group];
-        let is_tried = group.key.claimant.is_none() && self.barrier(ticket).is_none();
-        let variant = is_tried.then(|| self.promising_variant(group))??;
-        Some(Contender { ticket, charge: &variant.charge })
+        if group.key.claimant.is_some() || self.barrier(ticket).is_some() {
+            return None;
+        }
+        let mut ways = self.admissible(group).map(|variant| Contender { ticket, charge: &variant.charge });
+        let first = ways.next()?;
+        if self.fungibility(ticket.queue).when_can_borrow == FlavorSearch::TryNextFlavor && self.borrows(first) {
+            return ways.find(|way| !self.borrows(*way)).or(Some(first));
+        }
+        Some(first)
     }
 
     fn borrows(&self, Contender { ticket, charge }: Contender) -> bool {

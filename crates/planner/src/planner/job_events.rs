@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::Planner;
 use crate::fleet::SiteId;
-use crate::quota::{BUILT_IN, Charge, Hold, QueueId};
-use crate::running::{Claim, Holding};
+use crate::quota::{BUILT_IN, Charge, QueueId};
+use crate::running::{Claim, Hold, Holding};
 use crate::{Allocation, Job, JobKey, PreemptionReason, QueueName, StopPolicy};
 
 impl Planner {
@@ -87,7 +87,7 @@ impl Planner {
         self.waiting.remove(&job.key);
 
         let site = self.fleet.find_or_add(&allocation.cluster);
-        self.fleet.change(site, |site| site.add_tenant(&job, &allocation));
+        self.fleet.change(site, |site| site.add_tenant(&job, &allocation, Hold::Admitted));
         self.pods_changed(site, &job.namespace);
         let counts = job.demand.pod_sets.iter().map(|set| set.count).collect();
         let (queue, charge, is_stopping, eviction) = Default::default();
@@ -117,7 +117,7 @@ impl Planner {
                 self.awaited.entry(victim.clone()).or_insert((holding.site, Vec::new())).1.push(job.key.clone());
             }
         }
-        self.fleet.change(claim.placement.site, |site| site.add_tenant(&job, allocation));
+        self.fleet.change(claim.placement.site, |site| site.add_tenant(&job, allocation, Hold::Promised));
         self.quota.charge(&claim.charge, Hold::Promised);
         self.waiting.retries.stir();
         self.claims.insert(job.key.clone(), claim);

@@ -128,8 +128,7 @@ impl Planner {
         let mut books = self.quota.books();
         books.remove(&claim.charge);
         let mut obstacles = Obstacles::default();
-        let mut variants = 0..group.route.variants.len();
-        match variants.find_map(|variant| self.try_variant(group, variant, &books, &mut obstacles)) {
+        match self.try_variant(group, claim.variant, &books, &mut obstacles) {
             Some(offer) => self.admit(ticket, &offer, now, decisions),
             None => self.waiting.park(ticket.group, Reason::WaitingForVictims, Vec::new(), Some(obstacles.effort)),
         }

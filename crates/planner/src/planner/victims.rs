@@ -103,7 +103,9 @@ impl<'a> Search<'a> {
             Some(placement) => (placement, for_quota),
             None => self.make_room()?,
         };
-        Some(self.spare_the_rest(placement, (0..self.stopping).chain(victims).collect()))
+        // A victim that was added for its quota may be the very pod that the job has to be near.
+        let is_good = self.view(placement.site, &victims).confirms(self.gang(), &placement);
+        is_good.then(|| self.spare_the_rest(placement, (0..self.stopping).chain(victims).collect()))
     }
 
     /// Adds to `victims` until the quota fits. The error is the one of them that the rules protect, if that is why not.
@@ -132,7 +134,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Where the job fits if `victims` go, or else as the fleet is.
+    /// Where the job fits once `victims` have gone. A cluster that they leave comes first.
     fn place_without(&mut self, victims: &[Index]) -> Option<Placement> {
         let planner = self.preemptor.planner;
         let freed: BTreeSet<SiteId> =
@@ -141,7 +143,11 @@ impl<'a> Search<'a> {
         let mut stops =
             planner.fleet.in_order(self.group.sites(&planner.fleet)).filter(|stop| freed.contains(&stop.site));
         let where_victims_ran = stops.find_map(|stop| self.view(stop.site, victims).place(self.gang()).ok());
-        where_victims_ran.or_else(|| planner.find_room(self.group, self.variant, &mut Obstacles::default()))
+        where_victims_ran.or_else(|| {
+            let mut others = self.group.sites(&planner.fleet).clone();
+            others.difference_with(&freed.iter().copied().collect());
+            planner.find_room(self.group, self.variant, &others, &mut Obstacles::default())
+        })
     }
 
     /// Takes the candidates in order, each on its own cluster, until one cluster has room.

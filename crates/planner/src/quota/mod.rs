@@ -14,6 +14,7 @@ use std::ops::Range;
 pub use self::books::{Books, Charge, Line, LineId, Share};
 pub use self::flavors::Choice;
 pub use self::trees::{Occupant, Tree};
+use crate::running::Hold;
 use crate::{ClusterQueue, Inactive, Options, QuotaConfig, QuotaKind, SubtreeProblem, Weight};
 
 pub type AccountId = usize;
@@ -54,14 +55,6 @@ pub struct Account {
     weight: Weight,
     /// For each resource, what the account above can lend of it over all flavors, and this account's lines of it.
     lendable: Vec<(i128, Vec<LineId>)>,
-}
-
-/// How firmly a charge is held.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Hold {
-    /// For a preemptor whose victims have yet to leave.
-    Promised,
-    Admitted,
 }
 
 impl Quota {
