@@ -47,7 +47,7 @@ use crate::attempt::ObjectIndex;
 use crate::metrics::QueueMetrics;
 use crate::registry::Registry;
 use crate::signals::{JobSignals, Signals};
-use crate::workload::{Kind, Workload};
+use crate::workload::{Kind, Stage, Workload};
 use crate::wrapper::{NodeAlarms, SettingsStore};
 
 /// Turns that may be under way at once. They spend their time waiting for API servers.
@@ -114,6 +114,7 @@ pub struct Queue {
 enum Task {
     Turn(JobKey),
     Sweep(JobKey),
+    ReportReasons,
 }
 
 impl Queue {
@@ -189,7 +190,9 @@ impl Queue {
         if shutdown.unless_requested(self.fence.opened()).await.is_none() {
             return;
         }
-        self.registry.select(|_| true).iter().for_each(|job| self.attend_to(job));
+        // The planner speaks up for the jobs that only wait.
+        let only_waits = |job: &Workload| job.stage == Stage::Waiting && job.request.is_ok() && job.requeue.is_none();
+        self.registry.select(|job| !only_waits(job)).iter().for_each(|job| self.attend_to(job));
         self.fleet.clusters().iter().for_each(|cluster| self.review(cluster.name()));
         let work = |task| {
             let queue = self.clone();
@@ -197,6 +200,10 @@ impl Queue {
                 match task {
                     Task::Turn(job) => lifecycle::take_turn(&queue, &job).await,
                     Task::Sweep(job) => sweep::sweep(&queue, &job).await.map(|()| None),
+                    Task::ReportReasons => {
+                        queue.report_reasons();
+                        Ok(None)
+                    }
                 }
             }
         };

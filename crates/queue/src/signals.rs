@@ -88,11 +88,7 @@ impl Tenant for Signals {
     }
 
     fn reasons_changed(&self) {
-        let Some(queue) = self.0.upgrade() else { return };
-        for (job, reason) in queue.ledger.read(|planner| planner.take_changed_reasons(usize::MAX)) {
-            let delay = if reason.passes_by_itself() { SHORT_WAIT } else { Duration::ZERO };
-            queue.work.add_after(Task::Turn(job), delay, Urgency::Routine);
-        }
+        self.0.upgrade().inspect(|queue| queue.report_reasons());
     }
 
     fn changed(&self, change: &Change) {
@@ -155,6 +151,20 @@ impl Queue {
             _ => self.give_turn(&job.key, Urgency::Urgent),
         }
         self.activity.notify_waiters();
+    }
+
+    /// Gives a turn to some of the jobs that wait for a new reason. The planner keeps the rest for when those are done.
+    pub(crate) fn report_reasons(&self) {
+        const BATCH: usize = 256;
+        let changed = self.ledger.read(|planner| planner.take_changed_reasons(BATCH));
+        let has_more = changed.len() == BATCH;
+        for (job, reason) in changed {
+            let delay = if reason.passes_by_itself() { SHORT_WAIT } else { Duration::ZERO };
+            self.work.add_after(Task::Turn(job), delay, Urgency::Routine);
+        }
+        if has_more {
+            self.work.add_after(Task::ReportReasons, SHORT_WAIT, Urgency::Routine);
+        }
     }
 
     /// Looks again at everything that depends on a cluster.
