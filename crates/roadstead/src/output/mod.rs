@@ -91,3 +91,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     };
     text.chars().map(escape).collect::<String>().into()
 }
+
+/// A path as one word of a POSIX shell.
+#[cfg(feature = "sandbox")]
+pub fn shell_word(path: &std::path::Path) -> String {
+    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
+}

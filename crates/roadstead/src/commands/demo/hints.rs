@@ -7,8 +7,9 @@ use anyhow::Result;
 
 use super::screen;
 use super::shell::Shell;
+use crate::output::shell_word;
 
-const THINGS_TO_TRY: [(&str, &[&str]); 4] = [
+const THINGS_TO_TRY: [(&str, &[&str]); 5] = [
     ("Run a gang of your own", &["roadstead submit -q teaching --image busybox --pods 3 --cpu 1 --follow -- hostname"]),
     (
         "Ask for more than any node has",
@@ -23,21 +24,7 @@ const THINGS_TO_TRY: [(&str, &[&str]); 4] = [
         ],
     ),
     ("Look inside a member", &["kubectl --context member-1 get jobs,pods,configmaps"]),
-];
-
-pub fn show(shell: &Shell<'_>) -> Result<()> {
-    screen::heading("The fleet is still up. Try it from another terminal:")?;
-    let mut setup = Vec::new();
-    if let Some(folder) = shell.roadstead.parent().filter(|_| !is_on_path(shell.roadstead)) {
-        setup.push(format!("export PATH={}:\"$PATH\"", quote(folder)));
-    }
-    let dir = shell.sandbox.dir();
-    let is_default = roadstead_sandbox::default_dir().is_ok_and(|default| default == dir);
-    let flag = if is_default { String::new() } else { format!(" --dir {}", quote(dir)) };
-    setup.push(format!("eval \"$(roadstead sandbox env{flag})\""));
-    screen::suggestion("Point roadstead and kubectl at the hub", &setup)?;
-    THINGS_TO_TRY.iter().try_for_each(|(purpose, commands)| screen::suggestion(purpose, commands))?;
-    screen::suggestion(
+    (
         "Cut a member off until the hub notices, then let it back",
         &[
             "roadstead sandbox cut member-1",
@@ -45,7 +32,21 @@ pub fn show(shell: &Shell<'_>) -> Result<()> {
             "roadstead cluster list",
             "roadstead sandbox heal member-1",
         ],
-    )?;
+    ),
+];
+
+pub fn show(shell: &Shell<'_>) -> Result<()> {
+    screen::heading("The fleet is still up. Try it from another terminal:")?;
+    let mut setup = Vec::new();
+    if let Some(folder) = shell.roadstead.parent().filter(|_| !is_on_path(shell.roadstead)) {
+        setup.push(format!("export PATH={}:\"$PATH\"", shell_word(folder)));
+    }
+    let dir = shell.sandbox.dir();
+    let is_default = roadstead_sandbox::default_dir().is_ok_and(|default| default == dir);
+    let flag = if is_default { String::new() } else { format!(" --dir {}", shell_word(dir)) };
+    setup.push(format!("eval \"$(roadstead sandbox env{flag})\""));
+    screen::suggestion("Point roadstead and kubectl at the hub", &setup)?;
+    THINGS_TO_TRY.iter().try_for_each(|(purpose, commands)| screen::suggestion(purpose, commands))?;
     screen::heading("Ctrl-C here takes everything down.")
 }
 
@@ -54,9 +55,4 @@ fn is_on_path(program: &Path) -> bool {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).find_map(|folder| folder.join("roadstead").canonicalize().ok());
     found.is_some_and(|found| found == program)
-}
-
-/// A path as one word of a POSIX shell.
-fn quote(path: &Path) -> String {
-    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
 }

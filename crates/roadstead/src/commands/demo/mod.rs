@@ -39,7 +39,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (began, shutdown) = (Instant::now(), Shutdown::on_signals()?);
+    let shutdown = Shutdown::on_signals()?;
     let program = env::current_exe().context("cannot find this program's own path")?;
     let dir = args.dir.map_or_else(roadstead_sandbox::default_dir, Ok).context(UserError::new("pass `--dir`"))?;
     if Sandbox::open(&dir).await.is_ok() {
@@ -49,23 +49,26 @@ pub async fn run(args: Args) -> Result<()> {
         );
     }
 
-    // `None` if it was stopped, by a signal or by `roadstead sandbox down`.
-    let outcome = match shutdown.unless_requested(start_fleet(&program, &dir)).await.transpose()? {
-        Some(sandbox) => {
-            let shown = shutdown.unless_requested(present(&sandbox, &program, args.exit, began)).await;
-            match shown {
-                Some(Err(_)) if timeout(ENDING, sandbox.ended()).await.is_ok() => None,
-                shown => shown,
-            }
-        }
-        None => None,
-    };
-    Sandbox::down_in(&dir).await?;
-    match outcome {
+    match with_fleet(&program, &dir, args.exit, &shutdown).await? {
         Some(Err(error)) => Err(error.context("the demo failed")),
         None if args.exit => bail!(UserError::new("the demo was stopped before its end")),
-        _ => screen::heading("The fleet is down, and nothing of it is left."),
+        _ => screen::heading("The fleet is down."),
     }
+}
+
+/// Presents the demo on a fleet that is gone on return. `None` if a signal or `roadstead sandbox down` stopped it.
+async fn with_fleet(program: &Path, dir: &Path, exit: bool, shutdown: &Shutdown) -> Result<Option<Result<()>>> {
+    let began = Instant::now();
+    let Some(sandbox) = shutdown.unless_requested(start_fleet(program, dir)).await.transpose()? else {
+        return Sandbox::down_in(dir).await.map(|_| None);
+    };
+    let outcome = shutdown.unless_requested(present(&sandbox, program, exit, began)).await;
+    if matches!(outcome, Some(Err(_))) && timeout(ENDING, sandbox.ended()).await.is_ok() {
+        // Whoever took it down clears the folder, and may have started another sandbox there by now.
+        return Ok(None);
+    }
+    sandbox.down().await?;
+    Ok(outcome)
 }
 
 async fn start_fleet(program: &Path, dir: &Path) -> Result<Sandbox> {

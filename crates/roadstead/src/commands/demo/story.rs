@@ -21,15 +21,15 @@ impl Story {
     pub fn update(&mut self, jobs: Vec<QueuedJob>) -> Vec<String> {
         let (mut ends, mut starts) = (Vec::new(), Vec::new());
         for (index, job) in jobs.iter().enumerate() {
-            let (name, before) = (JobName::of(job).to_string(), self.jobs.get(index).map(|before| before.state));
+            let (name, before) = (JobName::of(job).to_string(), self.jobs.get(index));
             if is_held(job) {
                 self.waited.insert(name.clone());
             }
-            if job.state.is_finished() && before != Some(job.state) {
-                ends.push(render::progress(job));
-            } else if let Some(cluster) = job.cluster.as_ref().filter(|_| job.state != JobState::Waiting)
-                && before == Some(JobState::Waiting)
-            {
+            let Some(cluster) = job.cluster.as_ref().filter(|_| job.state != JobState::Waiting) else { continue };
+            if has_ended(job) && !before.is_some_and(has_ended) {
+                let how = if job.state == JobState::Failed { "failed" } else { "is done" };
+                ends.push(format!("{name} {how} on {cluster}"));
+            } else if before.is_some_and(|before| before.state == JobState::Waiting) {
                 let passed = jobs.iter().take(index).filter(|earlier| is_held(earlier));
                 let passed = Vec::from_iter(passed.map(|earlier| JobName::of(earlier).to_string())).join(" and ");
                 let ahead = if passed.is_empty() { passed } else { format!(", ahead of {passed}") };
@@ -69,6 +69,11 @@ pub fn is_held(job: &QueuedJob) -> bool {
     job.state == JobState::Waiting && job.reason.is_some()
 }
 
+/// A job's room is free as soon as its pods have ended, which is a moment before the job itself says so.
+fn has_ended(job: &QueuedJob) -> bool {
+    job.state.is_finished() || (job.pods.succeeded > 0 && job.pods.running == 0 && job.pods.pending == 0)
+}
+
 #[cfg(test)]
 mod tests {
     use JobState::{Failed, Running, Starting, Succeeded, Waiting};
@@ -92,7 +97,7 @@ mod tests {
         let mut story = Story::default();
         assert!(story.update(look(&[(Waiting, "NoRoom"), (Waiting, "NoRoom"), (Running, "east")])).is_empty());
         let next = look(&[(Waiting, "NoRoom"), (Starting, "east"), (Succeeded, "east")]);
-        assert_eq!(story.update(next.clone()), ["job/c succeeded on east", "job/b is placed on east, ahead of job/a"]);
+        assert_eq!(story.update(next.clone()), ["job/c is done on east", "job/b is placed on east, ahead of job/a"]);
         assert!(story.update(next).is_empty());
     }
 
