@@ -47,7 +47,7 @@ use crate::attempt::ObjectIndex;
 use crate::metrics::QueueMetrics;
 use crate::registry::Registry;
 use crate::signals::{JobSignals, Signals};
-use crate::workload::{Kind, Workload};
+use crate::workload::{Kind, Stage, Workload};
 use crate::wrapper::{NodeAlarms, SettingsStore};
 
 /// Turns that may be under way at once. They spend their time waiting for API servers.
@@ -100,7 +100,8 @@ pub struct Queue {
     settings: Arc<SettingsStore>,
     objects: ObjectIndex,
     alarms: NodeAlarms,
-    /// One for each of [`Kind::ALL`].
+    kinds: [Kind; 3],
+    /// One for each of `kinds`.
     watches: OnceLock<[Watch; 3]>,
     is_synced: AtomicBool,
     work: WorkQueue<Task>,
@@ -113,12 +114,19 @@ pub struct Queue {
 enum Task {
     Turn(JobKey),
     Sweep(JobKey),
+    ReportReasons,
 }
 
 impl Queue {
     /// Starts to load the jobs in the background, and to work on them whenever the fence opens.
-    pub fn start(context: Context, options: Options, metrics: &Metrics, shutdown: &Shutdown) -> Arc<Queue> {
+    pub async fn start(
+        context: Context,
+        options: Options,
+        metrics: &Metrics,
+        shutdown: &Shutdown,
+    ) -> Result<Arc<Queue>> {
         let Context { fleet, ledger, events, fence, authority } = context;
+        let kinds = Kind::served_by(fleet.hub_connection()).await?;
         let queue = Arc::new_cyclic(|queue| Queue {
             options,
             registry: Registry::new(ledger.clone()),
@@ -132,6 +140,7 @@ impl Queue {
             settings: Arc::default(),
             objects: ObjectIndex::new(queue.clone()),
             alarms: NodeAlarms::new(queue.clone()),
+            kinds,
             watches: OnceLock::new(),
             is_synced: AtomicBool::new(false),
             work: WorkQueue::new(),
@@ -139,7 +148,7 @@ impl Queue {
             activity: Notify::new(),
         });
         shutdown.spawn(queue.clone().run(shutdown.clone()));
-        queue
+        Ok(queue)
     }
 
     /// Whether the fleet, the quota and every job are loaded.
@@ -165,7 +174,7 @@ impl Queue {
         self.ledger.attach(signals.clone());
         self.fleet.observe(signals);
         let jobs = self.watches.get_or_init(|| {
-            Kind::ALL.map(|kind| {
+            self.kinds.map(|kind| {
                 let scope = Scope::all(kind.resource());
                 let scope = if kind == Kind::Job { scope.with_labels(names::QUEUE_NAME_LABEL) } else { scope };
                 watches.subscribe(scope, Arc::new(JobSignals(Arc::downgrade(self), kind)))
@@ -181,7 +190,9 @@ impl Queue {
         if shutdown.unless_requested(self.fence.opened()).await.is_none() {
             return;
         }
-        self.registry.select(|_| true).iter().for_each(|job| self.attend_to(job));
+        // The planner speaks up for the jobs that only wait.
+        let only_waits = |job: &Workload| job.stage == Stage::Waiting && job.request.is_ok() && job.requeue.is_none();
+        self.registry.select(|job| !only_waits(job)).iter().for_each(|job| self.attend_to(job));
         self.fleet.clusters().iter().for_each(|cluster| self.review(cluster.name()));
         let work = |task| {
             let queue = self.clone();
@@ -189,6 +200,10 @@ impl Queue {
                 match task {
                     Task::Turn(job) => lifecycle::take_turn(&queue, &job).await,
                     Task::Sweep(job) => sweep::sweep(&queue, &job).await.map(|()| None),
+                    Task::ReportReasons => {
+                        queue.report_reasons();
+                        Ok(None)
+                    }
                 }
             }
         };
@@ -224,14 +239,15 @@ impl Queue {
 
     /// Shows one of our own writes to a job at once.
     fn assume(&self, kind: Kind, written: &Raw) {
-        self.watches.get().inspect(|watches| watches[kind as usize].assume(written));
+        let mut watches = self.kinds.iter().zip(self.watches.get().into_iter().flatten());
+        watches.find(|(watched, _)| **watched == kind).inspect(|(_, watch)| watch.assume(written));
     }
 }
 
 /// What the queue needs in the hub, for a controller whose own namespace is `namespace`.
 pub fn rights(namespace: &str) -> Rights {
     let own = Rights::new().allow(&Resource::CONFIG_MAPS, Rights::READ).within(namespace);
-    let queued = Kind::ALL.into_iter().map(Kind::resource).fold(Rights::new(), |rights, resource| {
+    let queued = Kind::USUAL.into_iter().map(Kind::resource).fold(Rights::new(), |rights, resource| {
         rights
             .allow(&resource, &["get", "list", "watch", "patch"])
             .allow_subresource(&resource, "status", &["patch"])

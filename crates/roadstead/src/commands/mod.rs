@@ -5,6 +5,8 @@ pub mod cancel;
 pub mod cluster;
 pub mod compat;
 pub mod crds;
+#[cfg(feature = "sandbox")]
+pub mod demo;
 mod flags;
 pub mod jobs;
 pub mod logs;
