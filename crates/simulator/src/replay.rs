@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use roadstead_planner::{
-    Cluster, Decision, Demand, Job, JobKey, Node, Options, PODS, Planner, PodSet, QueueName, Time, Window,
+    Cluster, ClusterFilter, Decision, Demand, Job, JobKey, Node, Options, PODS, Planner, PodSet, QueueName, Refusal,
+    Reservation, ReservedRoom, Time, Window,
 };
 
 use crate::machine::Machine;
 use crate::setup::cpus;
-use crate::{Load, Report, Setup, SetupError, Trace, TraceJob};
+use crate::{Booking, Load, Report, Setup, SetupError, Trace, TraceJob};
 
 /// The name of the one cluster, and of its one node.
 const MACHINE: &str = "machine";
@@ -23,7 +24,7 @@ pub fn replay(trace: &Trace, setup: &Setup, mut progress: impl FnMut(usize)) -> 
     let mut replay = Replay {
         trace,
         setup,
-        planner: planner(setup)?,
+        planner: planner(setup, start)?,
         machine: Machine::new(setup.processors, &setup.bookings),
         arrived: 0,
         present: BTreeMap::new(),
@@ -41,7 +42,7 @@ pub fn replay(trace: &Trace, setup: &Setup, mut progress: impl FnMut(usize)) -> 
     Ok(replay.into_report())
 }
 
-fn planner(setup: &Setup) -> Result<Planner, SetupError> {
+fn planner(setup: &Setup, now: Time) -> Result<Planner, SetupError> {
     // A simulated job is gone the moment that it is told to stop.
     let mut planner = Planner::new(Options { margin: Duration::ZERO, ..Options::default() });
     let mut allocatable = cpus(setup.processors);
@@ -56,7 +57,26 @@ fn planner(setup: &Setup) -> Result<Planner, SetupError> {
             return Err(SetupError::InactiveQueue { queue: name.clone(), cause: cause.to_string() });
         }
     }
+    for (index, booking) in setup.bookings.iter().enumerate() {
+        let reservation = reservation(setup, index, booking);
+        let refused = |refusal: Refusal| SetupError::Refused { name: booking.name.clone(), cause: refusal.to_string() };
+        let placement = planner.propose(&reservation, now).map_err(refused)?;
+        planner.book(reservation, placement, now);
+    }
     Ok(planner)
+}
+
+fn reservation(setup: &Setup, index: usize, booking: &Booking) -> Reservation {
+    let (namespace, queue) = setup.charged_for(booking).unzip();
+    let slot = PodSet { count: 1, requests: cpus(booking.processors), ..PodSet::default() };
+    Reservation {
+        key: index.to_string().into(),
+        namespace: namespace.unwrap_or(MACHINE).to_owned(),
+        name: booking.name.clone(),
+        queue: queue.map(str::to_owned),
+        windows: booking.windows.clone(),
+        room: ReservedRoom::Pods { pod_sets: vec![slot], clusters: ClusterFilter::default() },
+    }
 }
 
 struct Replay<'a> {

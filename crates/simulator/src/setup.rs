@@ -118,6 +118,8 @@ impl Setup {
         let mut quota = self.quota.clone().unwrap_or_else(|| self.whole_machine());
         for queue in quota.cluster_queues.values_mut() {
             queue.namespace_selector = Some(LabelSelector::default());
+            // Every window is booked at the start, however far ahead it is.
+            queue.time.max_reservation_lead = None;
             self.common_policy().inspect(|policy| policy.apply(queue));
         }
         for flavor in quota.flavors.values_mut() {
@@ -136,6 +138,12 @@ impl Setup {
             local_queues: [((DEFAULT.into(), DEFAULT.into()), door)].into(),
             ..QuotaConfig::default()
         }
+    }
+
+    /// The namespace and name of the LocalQueue that `booking` is charged to. As on a hub, `default` need not exist.
+    pub(crate) fn charged_for<'a>(&self, booking: &'a Booking) -> Option<(&'a str, &'a str)> {
+        let (quota, queue) = self.quota.as_ref().zip(booking.queue.as_ref())?;
+        (queue.1 != DEFAULT || quota.local_queues.contains_key(queue)).then_some((&queue.0, &queue.1))
     }
 
     /// The namespace and name of the LocalQueue for the job on `line`.
