@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use roadstead_api::{List, live};
 use roadstead_fleet::Cluster;
 use roadstead_planner::{QuotaKind, QuotaUsage, QuotaView};
 
-use super::{amount, amounts};
+use super::{amount, amounts, named};
 use crate::Queue;
 
 pub(super) async fn clusters(State(queue): State<Arc<Queue>>) -> Json<live::ClusterList> {
@@ -60,8 +59,4 @@ fn quota(view: QuotaView) -> live::Quota {
         problems: view.problems,
         children: view.children.into_iter().map(quota).collect(),
     }
-}
-
-fn named(name: String) -> ObjectMeta {
-    ObjectMeta { name: Some(name), ..ObjectMeta::default() }
 }

@@ -1,11 +1,11 @@
 //! Jobs, as their objects and the planner describe them together.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_access::{Action, Identity};
 use roadstead_api::List;
 use roadstead_api::live::{JobKind, JobState, PodCounts, QueuedJob, QueuedJobList};
@@ -15,7 +15,7 @@ use roadstead_runtime::ObjectKey;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Failure, amounts, authorize, explanation};
+use super::{Failure, amounts, authorize, estimate, explanation};
 use crate::Queue;
 use crate::admission::encode;
 use crate::lifecycle::Why;
@@ -45,12 +45,15 @@ pub(super) async fn list(
             && (namespace.is_empty() || job.object.namespace == namespace)
     });
     let keys: Vec<_> = jobs.iter().map(|job| job.key.clone()).collect();
-    let positions = queue.ledger.read(|planner| planner.positions(&keys, roadstead_ledger::now()));
-    let described = |(job, position): (&Arc<Workload>, Option<roadstead_planner::Position>)| QueuedJob {
-        position: position.map(|position| position.place),
-        ..describe(&queue, job)
-    };
-    Ok(Json(List { items: jobs.iter().zip(positions).map(described).collect() }))
+    let now = roadstead_ledger::now();
+    let outlooks =
+        queue.ledger.read(|planner| planner.positions(&keys, now).into_iter().zip(planner.estimates(&keys, now)));
+    let items = jobs.iter().zip(outlooks).map(|(job, (position, estimate))| {
+        let mut described = QueuedJob { position: position.map(|position| position.place), ..describe(&queue, job) };
+        estimate::add(&queue, job, estimate, &mut described);
+        described
+    });
+    Ok(Json(List { items: items.collect() }))
 }
 
 pub(super) async fn get(
@@ -68,6 +71,8 @@ pub(super) async fn get(
         described.position = explained.position.map(|position| position.place);
         described.explanation = Some(explanation::to_wire(&queue, &job, explained));
     }
+    let estimate = queue.ledger.read(|planner| planner.estimate(&job.key, roadstead_ledger::now()));
+    estimate::add(&queue, &job, estimate, &mut described);
     Ok(Json(described))
 }
 
@@ -120,6 +125,7 @@ fn describe(queue: &Queue, job: &Workload) -> QueuedJob {
     let mut described = QueuedJob::from_object(wire_kind(job.kind), &outline(job));
     if let Ok(request) = &job.request {
         described.priority = Some(request.priority);
+        described.reservation.clone_from(&request.demand.reservation);
         // A Job that is nearly done asks for few pods, but is known by its full size.
         if let ([pod_set], Kind::Job) = (request.demand.pod_sets.as_slice(), job.kind) {
             described.requests = amounts(&pod_set.requests.times(described.pods.wanted));
@@ -130,7 +136,6 @@ fn describe(queue: &Queue, job: &Workload) -> QueuedJob {
     }
     if let Some(admission) = &job.admission {
         described.cluster_queue.clone_from(&admission.allocation.cluster_queue);
-        described.admitted_at = jiff::Timestamp::from_millisecond(admission.allocation.start.0).ok().map(Time);
     } else if let Some(name) = &job.queue {
         let key = (job.object.namespace.clone(), name.clone());
         let behind = |planner: &mut roadstead_planner::Planner| {
@@ -138,6 +143,7 @@ fn describe(queue: &Queue, job: &Workload) -> QueuedJob {
         };
         described.cluster_queue = queue.ledger.read(behind);
     }
+    described.time_limit_seconds = time_limit(queue, job, described.cluster_queue.as_deref()).map(|it| it.as_secs());
     match (job.stage, &job.request, &job.body) {
         (Stage::Waiting, Err(invalid), _) => set_reason(&mut described, job, Why::Invalid(invalid.clone())),
         (Stage::Waiting, ..) => {
@@ -156,6 +162,17 @@ fn describe(queue: &Queue, job: &Workload) -> QueuedJob {
         _ => {}
     }
     described
+}
+
+/// The limit that the job was admitted with, or would be.
+fn time_limit(queue: &Queue, job: &Workload, cluster_queue: Option<&str>) -> Option<Duration> {
+    if let Some(admission) = &job.admission {
+        return admission.allocation.end.map(|end| end.since(admission.allocation.start));
+    }
+    job.request.as_ref().ok()?.demand.time_limit.or_else(|| {
+        let policy = queue.ledger.read(|planner| Some(planner.quota().cluster_queues.get(cluster_queue?)?.time))?;
+        policy.default_time_limit.or(policy.max_time_limit)
+    })
 }
 
 fn set_reason(described: &mut QueuedJob, job: &Workload, why: Why) {

@@ -1,8 +1,10 @@
-//! The live API: positions, explanations and logs, answered from memory through the hub's API server.
+//! The live API: positions, estimates, explanations, calendars and logs, answered from memory through the hub's API server.
 //!
 //! Each answer about a job takes the right that the caller would need to learn it from the hub: `get` or `list` on the
 //! job, and `get` on `pods/log`. So users need no rights of their own in this group, nor any in the members.
 
+mod calendar;
+mod estimate;
 mod explanation;
 mod fleet;
 mod jobs;
@@ -16,6 +18,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use roadstead_access::{Action, Identity, Verdict};
 use roadstead_api::live::{GROUP, PATH, VERSION};
 use roadstead_api::{Quantities, Quantity};
@@ -30,7 +33,11 @@ pub const API: AggregatedApi = AggregatedApi { group: GROUP, version: VERSION };
 
 /// What every authenticated user should be granted, so that the API server passes their questions on.
 pub fn user_rights() -> Rights {
-    Rights::new().allow_group(GROUP, &["queuedjobs", "queuedjobs/log", "clusters", "quotas"], &["get", "list"])
+    Rights::new().allow_group(
+        GROUP,
+        &["queuedjobs", "queuedjobs/log", "calendars", "clusters", "quotas"],
+        &["get", "list"],
+    )
 }
 
 /// Serves the API. Its handlers need an [`Identity`], so put it behind the front proxy's check.
@@ -41,6 +48,8 @@ pub fn router(queue: Arc<Queue>) -> Router {
         .route(&jobs, get(jobs::list))
         .route(&format!("{jobs}/{{name}}"), get(jobs::get))
         .route(&format!("{jobs}/{{name}}/log"), get(logs::get))
+        .route(&format!("{PATH}/calendars"), get(calendar::list_all))
+        .route(&format!("{PATH}/namespaces/{{namespace}}/calendars"), get(calendar::list))
         .route(&format!("{PATH}/clusters"), get(fleet::clusters))
         .route(&format!("{PATH}/quotas"), get(fleet::quotas))
         .route_layer(from_fn_with_state(queue.clone(), require_sync))
@@ -57,6 +66,7 @@ async fn discovery() -> Json<Value> {
         "resources": [
             resource("queuedjobs", "QueuedJob", true, &["get", "list"]),
             resource("queuedjobs/log", "QueuedJob", true, &["get"]),
+            resource("calendars", "Calendar", true, &["list"]),
             resource("clusters", "Cluster", false, &["list"]),
             resource("quotas", "Quota", false, &["list"]),
         ],
@@ -117,4 +127,12 @@ fn amount(resource: &str, amount: u64) -> Quantity {
 
 fn amounts(resources: &Resources) -> Quantities {
     resources.iter().map(|(resource, count)| (resource.to_owned(), amount(resource, count))).collect()
+}
+
+fn instant(time: roadstead_planner::Time) -> Option<Time> {
+    jiff::Timestamp::from_millisecond(time.0).ok().map(Time)
+}
+
+fn named(name: String) -> ObjectMeta {
+    ObjectMeta { name: Some(name), ..ObjectMeta::default() }
 }
