@@ -9,7 +9,16 @@ use crate::{roadstead, run};
 async fn flags_make_a_whole_job() -> Result<()> {
     let arguments = "submit --dry-run -o yaml -n lab --image example.com/lab/train:2 --pods 4 --cpu 1.5 --memory 4Gi \
                      --gpu 1 --resource ephemeral-storage=1Gi -q gpu --priority-class high --cluster east \
-                     --time-limit 1h30m -e SEED=1 -e DEBUG=no -- python train.py --fast";
+                     --time-limit 1h30m --reservation class --no-borrow -e SEED=1 -e DEBUG=no -- python train.py --fast";
+    insta::assert_snapshot!(run(&mut roadstead(arguments), "").await?.success());
+    Ok(())
+}
+
+#[tokio::test]
+async fn flags_make_a_whole_reservation() -> Result<()> {
+    let arguments = "reserve class --dry-run -n lab --start 2127-01-07T09:00 --for 3h --time-zone europe/stockholm \
+                     --repeat tue,thu --until 2127-06-01 --except 2127-04-01 --pods 20 --cpu 2 --memory 4Gi \
+                     --node-selector pool=lab -q teaching --cluster east --release-after 15m";
     insta::assert_snapshot!(run(&mut roadstead(arguments), "").await?.success());
     Ok(())
 }
@@ -34,6 +43,19 @@ async fn bad_input_exits_with_1_and_names_the_cause() -> Result<()> {
         ("submit --image a --time-limit 0", "above zero"),
         ("submit --image a --env SEED", "KEY=VALUE"),
         ("submit --image a --queue a/b", "up to 63 letters"),
+        ("submit --image a --reservation Class", "lower-case"),
+        ("reserve a --start +1h --cpu 1", "--for"),
+        ("reserve a --start +1h --for 1h", "nothing to reserve"),
+        ("reserve a --start tomorrow --for 1h --cpu 1", "`2027-01-05 09:00`"),
+        ("reserve a --start 2020-01-01 --for 1h --cpu 1", "has passed"),
+        ("reserve a --start +2h --end +1h --cpu 1", "must close"),
+        ("reserve a --start 9999-12-29 --for 999h --cpu 1", "out of range"),
+        ("reserve a --start +1h --for 30h --cpu 1 --repeat daily --time-zone UTC", "overlap"),
+        ("reserve a --start +1h --for 1h --cpu 1 --until 2099-01-01", "--repeat"),
+        ("reserve a --start +1h --for 1h --cpu 1 --maintenance n1", "cannot be used with"),
+        ("calendar --time-zone Mars/Olympus", "is not a time zone"),
+        ("calendar --days 0", "not in 1..=366"),
+        ("cancel reservation/", "lower-case"),
         ("why pod/a", "job/NAME"),
         ("jobs", "cannot find the hub"),
         ("cluster add east", "--member-kubeconfig"),
