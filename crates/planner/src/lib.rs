@@ -33,8 +33,11 @@
 //! | `quota` | cohorts, queues and trees as one forest of accounts | nodes |
 //! | `waiting` | waiting jobs in groups, and what each group waits for | how a job is tried |
 //! | `running` | allocations, in the order in which they are preempted | nodes |
-//! | `planner` | the loop that joins them: whose turn, which flavors, which cluster, which victims | |
+//! | `timetable` | what is reserved of a node or a cohort over time, reduced to the instants that matter | what it counts |
+//! | `bookings` | the reservations, their phases and their timers | how they are placed |
+//! | `planner` | the loop that joins them: whose turn, which flavors, which cluster, which victims; in `planner::time`, reservations, backfill and estimates | |
 
+mod bookings;
 mod fit;
 mod fleet;
 mod intern;
@@ -44,6 +47,7 @@ pub mod quantity;
 mod quota;
 mod running;
 mod sums;
+mod timetable;
 mod waiting;
 
 pub use model::*;

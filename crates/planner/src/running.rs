@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use slab::Slab;
 
 use crate::fit::Placement;
-use crate::fleet::SiteId;
-use crate::quota::{Charge, QueueId};
+use crate::fleet::{SiteId, Stay};
+use crate::quota::{AccountId, Charge, QueueId};
 use crate::{Allocation, Eviction, Job, JobKey, Time};
 
 /// How firmly room and quota are held.
@@ -30,6 +31,11 @@ pub struct Holding {
     /// By pod set, how many pods it needs now.
     pub counts: Vec<u32>,
     pub charge: Charge,
+    /// What it would be charged, while it runs in a window that it has joined.
+    pub waived: Option<Charge>,
+    /// The root of its queue's accounts.
+    pub cohort: Option<AccountId>,
+    pub stay: Stay,
     pub is_stopping: bool,
     /// Set if the planner is why it is stopping.
     pub eviction: Option<Eviction>,
@@ -56,11 +62,19 @@ pub struct Running {
     ids: HashMap<JobKey, usize>,
     by_queue: BTreeMap<QueueId, BTreeMap<Seniority, usize>>,
     stopping: BTreeMap<JobKey, usize>,
+    /// By [`Stay::gone_by`].
+    by_end: BTreeSet<(Time, usize)>,
+    /// By cohort and [`Stay::yields_by`], where that is definite.
+    by_yield: BTreeSet<(AccountId, Time, usize)>,
 }
 
 impl Holding {
     pub fn seniority(&self) -> Seniority {
         (self.job.priority, Reverse(self.allocation.start), Reverse(self.job.created), self.job.key.clone())
+    }
+
+    fn yield_entry(&self, id: usize) -> Option<(AccountId, Time, usize)> {
+        Some((self.cohort.filter(|_| !self.stay.yields_by.is_indefinite())?, self.stay.yields_by, id))
     }
 }
 
@@ -78,11 +92,18 @@ impl Running {
         if holding.is_stopping {
             self.stopping.insert(holding.job.key.clone(), id);
         }
+        self.by_end.insert((holding.stay.gone_by, id));
+        self.by_yield.extend(holding.yield_entry(id));
         self.holdings.insert(holding);
     }
 
     pub fn remove(&mut self, job: &JobKey) -> Option<Holding> {
-        let holding = self.holdings.remove(self.ids.remove(job)?);
+        let id = self.ids.remove(job)?;
+        let holding = self.holdings.remove(id);
+        self.by_end.remove(&(holding.stay.gone_by, id));
+        if let Some(entry) = holding.yield_entry(id) {
+            self.by_yield.remove(&entry);
+        }
         if let Some(jobs) = holding.queue.and_then(|queue| self.by_queue.get_mut(&queue)) {
             jobs.remove(&holding.seniority());
         }
@@ -110,6 +131,16 @@ impl Running {
 
     pub fn count_in(&self, queue: QueueId) -> usize {
         self.by_queue.get(&queue).map_or(0, BTreeMap::len)
+    }
+
+    /// The jobs that are gone later than `time` if they run to their limits, the soonest first.
+    pub fn ending_after(&self, time: Time) -> impl Iterator<Item = &Holding> {
+        self.by_end.range((Bound::Excluded((time, usize::MAX)), Bound::Unbounded)).map(|(_, id)| &self.holdings[*id])
+    }
+
+    /// The jobs of a cohort that will end or give way at a known time, the soonest first.
+    pub fn yielding_in(&self, cohort: AccountId) -> impl Iterator<Item = &Holding> {
+        self.by_yield.range((cohort, Time::MIN, 0)..(cohort + 1, Time::MIN, 0)).map(|(.., id)| &self.holdings[*id])
     }
 
     pub fn stopping(&self) -> impl Iterator<Item = &Holding> {

@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
+use super::span::Outlook;
+use crate::fleet::plots::{Departures, Row};
 use crate::fleet::room::{POD_COLUMN, Request, needed};
 use crate::fleet::{Fleet, NamespaceUse, NodeId, Resident, Site, SiteId, Tenancy};
 use crate::sums::clamp;
@@ -17,12 +21,39 @@ pub struct View<'a> {
     /// The tenants that are taken to have left, with their pods.
     absent: BTreeMap<&'a JobKey, &'a Tenancy>,
     /// What they leave behind, by node and column.
-    vacated: BTreeMap<NodeId, Vec<i128>>,
+    pub(super) vacated: BTreeMap<NodeId, Row>,
+    /// The jobs that are taken to have come, with what they take. That is deducted in `vacated`.
+    pub(super) guests: FxHashMap<NodeId, Departures>,
+    pub(super) outlook: Option<Outlook>,
+    /// Room that is withheld for a reservation just now counts as free.
+    pub(super) lifts_holds: bool,
+    /// If set, this is all that is free.
+    limits: Option<BTreeMap<NodeId, Row>>,
 }
 
 impl<'a> View<'a> {
     pub fn as_it_is(fleet: &'a Fleet, id: SiteId) -> Self {
-        Self { fleet, id, site: &fleet[id], is_empty: false, absent: BTreeMap::new(), vacated: BTreeMap::new() }
+        let (is_empty, absent, vacated, guests, outlook, lifts_holds, limits) = Default::default();
+        Self { fleet, id, site: &fleet[id], is_empty, absent, vacated, guests, outlook, lifts_holds, limits }
+    }
+
+    /// A cluster on which exactly `free` is free.
+    pub fn limited_to(fleet: &'a Fleet, id: SiteId, free: BTreeMap<NodeId, Row>) -> Self {
+        Self { limits: Some(free), ..Self::as_it_is(fleet, id) }
+    }
+
+    /// The same, with no pod to be near to or to keep away from.
+    pub fn without_pods(self) -> Self {
+        Self { is_empty: true, ..self }
+    }
+
+    /// The same, as if no reservation were open or about to be.
+    pub fn without_holds(self) -> Self {
+        Self { lifts_holds: true, ..self }
+    }
+
+    pub fn is_absent(&self, job: &JobKey) -> bool {
+        self.absent.contains_key(job)
     }
 
     pub fn emptied(fleet: &'a Fleet, id: SiteId) -> Self {
@@ -51,20 +82,35 @@ impl<'a> View<'a> {
     }
 
     pub fn free(&self, node: NodeId, column: usize) -> u64 {
-        match self.vacated.get(&node) {
-            _ if self.is_empty => self.site.room().offered(node, column),
-            Some(row) => clamp(self.site.room().balance(node, column) + row[column]),
-            None => self.site.room().free(node, column),
+        let room = self.site.room();
+        let at_first = match (&self.limits, self.vacated.get(&node)) {
+            (Some(limits), _) => limits.get(&node).map_or(0, |row| clamp(row[column])),
+            _ if self.is_empty => room.offered(node, column),
+            _ if self.lifts_holds => clamp(self.balance(node, column)),
+            (_, Some(row)) => clamp(room.balance(node, column) - room.withheld(node, column) + row[column]),
+            (_, None) => room.free(node, column),
+        };
+        match &self.outlook {
+            Some(outlook) if at_first > 0 => at_first.min(clamp(self.allowance(outlook, node, column))),
+            _ => at_first,
         }
     }
 
     /// Every node with room for `request`, among a few others.
     pub fn likely_nodes<'b>(&'b self, request: &'b Request) -> Box<dyn Iterator<Item = NodeId> + 'b> {
+        if let Some(limits) = &self.limits {
+            return Box::new(limits.keys().copied());
+        }
         if self.is_empty {
             return Box::new(self.site.nodes.iter().map(|(id, _)| id));
         }
         let untouched = self.site.room().fitting(request).filter(|node| !self.vacated.contains_key(node));
-        Box::new(untouched.chain(self.vacated.keys().copied()))
+        if !self.lifts_holds {
+            return Box::new(untouched.chain(self.vacated.keys().copied()));
+        }
+        let held = &self.site.withholding;
+        let others = untouched.chain(self.vacated.keys().copied()).filter(|node| !held.contains(node));
+        Box::new(others.chain(held.iter().copied()))
     }
 
     /// Calls `count` with where the pods that `select` picks are, and how many. Absent pods come again, negated.
@@ -79,15 +125,14 @@ impl<'a> View<'a> {
         }
         let occupancy = &self.site.occupancy;
         let plain = (scope == Scope::All).then_some(&occupancy.plain);
+        let mut found = false;
         for (resident, nodes) in occupancy.repelling.iter().chain(plain.into_iter().flatten()) {
             if select(resident) {
+                found = true;
                 nodes.iter().for_each(|(node, pods)| count(resident, *node, *pods));
             }
         }
-        if scope == Scope::Repelling && occupancy.repelling.is_empty() {
-            return;
-        }
-        for (job, tenancy) in &self.absent {
+        for (job, tenancy) in self.absent.iter().take_while(|_| found) {
             for pod in self.site.pods_of(job).filter(|pod| select(&pod.resident)) {
                 count(&pod.resident, pod.node, -1);
             }
@@ -143,6 +188,7 @@ impl<'a> View<'a> {
     }
 
     fn vacate(&mut self, job: &JobKey, tenancy: &Tenancy, sign: i128) {
+        self.outlook.iter_mut().for_each(Outlook::forget);
         let room = self.site.room();
         let mut give = |node: NodeId, resources: &Resources, times: u32, pods: u32| {
             let row = self.vacated.entry(node).or_insert_with(|| vec![0; room.columns().len()]);

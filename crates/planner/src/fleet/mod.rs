@@ -3,8 +3,10 @@
 mod kind;
 mod nodes;
 mod occupancy;
+pub mod plots;
 pub mod room;
 mod site;
+mod stay;
 mod tenancy;
 mod vacancies;
 
@@ -19,6 +21,7 @@ pub use self::nodes::{NodeId, Nodes};
 pub use self::occupancy::{NamespaceUse, Occupancy, Resident};
 pub use self::room::Room;
 pub use self::site::{BoundPod, Site};
+pub use self::stay::{Stay, gone_by, label};
 pub use self::tenancy::{SetTenancy, Tenancy};
 use self::vacancies::Vacancies;
 pub use self::vacancies::{KindId, Tracked};
@@ -34,6 +37,8 @@ pub struct Fleet {
     order: Vec<Stop>,
     /// The sites with freed nodes that `vacancies` has not heard of.
     unreported: BTreeSet<SiteId>,
+    /// The sites on whose reserved nodes something has changed.
+    stirred: BTreeSet<SiteId>,
     vacancies: Vacancies,
     /// The labels of the hub's namespaces.
     pub namespaces: HashMap<String, Labels>,
@@ -72,7 +77,11 @@ impl Fleet {
     pub fn change<T>(&mut self, id: SiteId, change: impl FnOnce(&mut Site) -> T) -> T {
         let site = &mut self.sites[id];
         let outcome = change(site);
+        site.review_plots();
         site.occupancy.room.commit();
+        if !site.stirred.is_empty() {
+            self.stirred.insert(id);
+        }
         if site.room().has_freed() {
             self.unreported.insert(id);
         }
@@ -121,6 +130,15 @@ impl Fleet {
     pub fn has_vacancies(&self, site: SiteId, kind: KindId, pods: u32) -> bool {
         (self.vacancies.may_have(kind, site, pods) || self.unreported.contains(&site))
             && self.vacancies.count(kind, site, &self[site], pods)
+    }
+
+    /// The reserved nodes on which something has changed since the last call.
+    pub fn take_stirred_plots(&mut self) -> Vec<(SiteId, NodeId)> {
+        let mut plots = Vec::new();
+        while let Some(site) = self.stirred.pop_first() {
+            plots.extend(std::mem::take(&mut self.sites[site].stirred).into_iter().map(|node| (site, node)));
+        }
+        plots
     }
 
     /// What has come free since the last call, wherever [`Self::has_vacancies`] has said no.

@@ -34,6 +34,8 @@ struct Row {
     usable: bool,
     offered: Vec<u64>,
     taken: Vec<i128>,
+    /// What is held for a reservation and not taken. It may be shorter than a row.
+    withheld: Vec<i128>,
 }
 
 impl Default for Room {
@@ -85,6 +87,31 @@ impl Room {
     pub fn balance(&self, node: NodeId, column: usize) -> i128 {
         let row = &self.rows[node];
         i128::from(row.offered[column]) - row.taken[column]
+    }
+
+    pub fn withheld(&self, node: NodeId, column: usize) -> i128 {
+        self.rows[node].withheld.get(column).copied().unwrap_or(0)
+    }
+
+    /// States what is to count as not free on a node, although no pod takes it.
+    pub fn withhold(&mut self, node: NodeId, amounts: Vec<i128>) {
+        self.touch(node);
+        self.rows[node].withheld = amounts;
+    }
+
+    /// `amounts` by column, for use on `node`.
+    pub fn load(&mut self, node: NodeId, amounts: &Resources) -> Vec<(usize, i128)> {
+        self.touch(node);
+        amounts
+            .iter()
+            .filter(|(_, amount)| *amount > 0)
+            .map(|(name, amount)| (self.add_column(name), amount.into()))
+            .collect()
+    }
+
+    /// The nodes that have changed since [`Self::commit`].
+    pub fn touched(&self) -> impl Iterator<Item = NodeId> {
+        self.touched.iter().copied()
     }
 
     /// What a new pod could have. An unusable node has nothing free.
@@ -151,7 +178,11 @@ impl Room {
         let width = self.columns.len();
         while let Some(node) = self.touched.pop() {
             for column in 0..width {
-                let free = if self.rows[node].usable { clamp(self.balance(node, column)) } else { 0 };
+                let free = if self.rows[node].usable {
+                    clamp(self.balance(node, column) - self.withheld(node, column))
+                } else {
+                    0
+                };
                 if free > self.free(node, column) {
                     self.freed.insert(node);
                 }
@@ -185,7 +216,7 @@ impl Room {
     fn touch(&mut self, node: NodeId) {
         let width = self.columns.len();
         while self.rows.len() <= node {
-            self.rows.push(Row { usable: false, offered: vec![0; width], taken: vec![0; width] });
+            self.rows.push(Row { offered: vec![0; width], taken: vec![0; width], ..Row::default() });
         }
         if node >= self.leaves {
             self.reshape(self.rows.len().next_power_of_two(), width);

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{NodeId, Nodes, Occupancy, Resident, Room, SetTenancy, Tenancy};
+use rustc_hash::FxHashMap;
+
+use super::plots::Plot;
+use super::{NodeId, Nodes, Occupancy, Resident, Room, SetTenancy, Stay, Tenancy, label};
 use crate::intern::Interner;
 use crate::running::Hold;
 use crate::sums::Sums;
@@ -27,6 +30,16 @@ pub struct Site {
     /// How many pods wait for an autoscaler to add nodes.
     pub unplaced: u64,
     pub tenants: HashMap<JobKey, Tenancy>,
+    /// The nodes on which something is reserved.
+    pub plots: FxHashMap<NodeId, Plot>,
+    /// Those of them on which a reservation is engaged.
+    pub withholding: BTreeSet<NodeId>,
+    /// Those of them on which something has changed that the planner has not heard of.
+    pub(super) stirred: BTreeSet<NodeId>,
+    /// By node, the jobs that have slots or pods there, and how many.
+    pub(super) lodgers: FxHashMap<NodeId, Vec<(JobKey, i64)>>,
+    /// By node, the plain pods that have joined a reservation.
+    pub(super) joined: FxHashMap<NodeId, Vec<Arc<BoundPod>>>,
     pods: HashMap<Arc<str>, Arc<BoundPod>>,
     /// The pods of each owner by node, sorted by id.
     owned: HashMap<JobKey, BTreeMap<NodeId, Vec<Arc<BoundPod>>>>,
@@ -36,11 +49,14 @@ pub struct Site {
 
 #[derive(PartialEq)]
 pub struct BoundPod {
-    id: Arc<str>,
+    /// `namespace/name`.
+    pub id: Arc<str>,
     pub node: NodeId,
     pub size: Arc<Size>,
     pub resident: Arc<Resident>,
     pub owner: Option<PodOwner>,
+    /// The reservation that it has joined, as `namespace/name`.
+    pub joined: Option<Arc<str>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -61,6 +77,11 @@ impl Site {
             admitted: Sums::default(),
             unplaced: 0,
             tenants: HashMap::new(),
+            plots: FxHashMap::default(),
+            withholding: BTreeSet::new(),
+            stirred: BTreeSet::new(),
+            lodgers: FxHashMap::default(),
+            joined: FxHashMap::default(),
             pods: HashMap::new(),
             owned: HashMap::new(),
             residents: Interner::default(),
@@ -124,9 +145,11 @@ impl Site {
 
     /// Returns whether anything changed.
     pub fn put_pod(&mut self, pod: Pod) -> bool {
-        let Pod { namespace, name, node, requests, limits, labels, anti_affinity, host_ports, owner, .. } = pod;
+        let Pod { namespace, name, node, requests, limits, labels, anti_affinity, host_ports, owner, reservation } =
+            pod;
         let pod = Arc::new(BoundPod {
-            id: pod_id(&namespace, &name).into(),
+            id: label(&namespace, &name).into(),
+            joined: reservation.filter(|_| owner.is_none()).map(|name| label(&namespace, &name).into()),
             node: self.nodes.refer(&node),
             size: self.sizes.intern(&Size { requests, limits }),
             resident: self.residents.intern(&Resident {
@@ -151,7 +174,7 @@ impl Site {
     }
 
     pub fn remove_pod(&mut self, namespace: &str, name: &str) -> Option<Arc<BoundPod>> {
-        self.pods.remove(pod_id(namespace, name).as_str()).inspect(|pod| self.unbind(pod))
+        self.pods.remove(label(namespace, name).as_str()).inspect(|pod| self.unbind(pod))
     }
 
     /// Forgets all that was observed. Tenants stay.
@@ -168,8 +191,24 @@ impl Site {
         self.owned.get(job).into_iter().flat_map(|nodes| nodes.values().flatten())
     }
 
+    pub fn pods_of_on(&self, job: &JobKey, node: NodeId) -> &[Arc<BoundPod>] {
+        self.owned.get(job).and_then(|nodes| nodes.get(&node)).map_or(&[], Vec::as_slice)
+    }
+
+    /// This visits every pod of the cluster.
+    pub fn pods_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<BoundPod>> {
+        self.pods.values().filter(move |pod| pod.node == node)
+    }
+
+    /// The nodes on which a tenant has pods or open slots.
+    pub fn nodes_of(&self, job: &JobKey) -> BTreeSet<NodeId> {
+        let sets = self.tenants.get(job).into_iter().flat_map(|tenancy| &tenancy.sets);
+        let open = sets.flat_map(|set| &set.slots).filter(|slots| slots.open > 0).map(|slots| slots.node);
+        open.chain(self.owned.get(job).into_iter().flat_map(|nodes| nodes.keys().copied())).collect()
+    }
+
     /// Holds the room of an allocation.
-    pub fn add_tenant(&mut self, job: &Job, allocation: &Allocation, hold: Hold) {
+    pub fn add_tenant(&mut self, job: &Job, allocation: &Allocation, hold: Hold, stay: Stay) {
         let sets = job.demand.pod_sets.iter().enumerate().map(|(index, spec)| {
             let resident = self.residents.intern(&Resident {
                 namespace: job.namespace.clone(),
@@ -184,7 +223,8 @@ impl Site {
             self.admitted.add(&spec.requests, spec.count.into());
             set
         });
-        let mut tenancy = Tenancy::new(job.demand.clone(), sets.collect());
+        let mut tenancy = Tenancy::new(job.demand.clone(), sets.collect(), stay);
+        tenancy.sets.iter().flat_map(|set| &set.slots).for_each(|slots| self.lodge(slots.node, &job.key, 1));
         for (node, pods) in self.owned.get(&job.key).into_iter().flatten() {
             tenancy.recount(*node, pods, &mut self.occupancy);
         }
@@ -210,7 +250,10 @@ impl Site {
             self.admitted.add(&spec.requests, -i64::from(set.count));
         }
         tenancy.end(&mut self.occupancy);
-        tenancy.sets.iter().flat_map(|set| &set.slots).for_each(|slots| self.nodes.release(slots.node));
+        for slots in tenancy.sets.iter().flat_map(|set| &set.slots) {
+            self.lodge(slots.node, job, -1);
+            self.nodes.release(slots.node);
+        }
     }
 
     /// The tenants that still expect a pod on `node`.
@@ -228,7 +271,13 @@ impl Site {
     fn count_pod(&mut self, pod: &Arc<BoundPod>, change: i64) {
         self.occupancy.seat(pod.node, &pod.resident, &pod.size.requests, change);
         self.occupancy.bill(&pod.resident.namespace, &pod.size.requests, &pod.size.limits, change);
+        if pod.joined.is_some() {
+            let joined = self.joined.entry(pod.node).or_default();
+            joined.retain(|other| other.id != pod.id);
+            joined.extend((change > 0).then(|| pod.clone()));
+        }
         let Some(PodOwner { job, .. }) = &pod.owner else { return };
+        self.lodge(pod.node, job, change);
 
         let nodes = self.owned.entry(job.clone()).or_default();
         let pods = nodes.entry(pod.node).or_default();
@@ -249,8 +298,4 @@ impl Site {
             self.owned.remove(job);
         }
     }
-}
-
-fn pod_id(namespace: &str, name: &str) -> String {
-    [namespace, "/", name].concat()
 }

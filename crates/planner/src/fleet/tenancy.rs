@@ -7,12 +7,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{BoundPod, NodeId, Occupancy, Resident};
+use super::{BoundPod, NodeId, Occupancy, Resident, Stay};
 use crate::{Demand, Resources};
 
 pub struct Tenancy {
     pub demand: Arc<Demand>,
     pub sets: Vec<SetTenancy>,
+    pub stay: Stay,
     /// The nodes that have pods of the job.
     tallies: BTreeMap<NodeId, Tally>,
 }
@@ -54,8 +55,8 @@ impl SetTenancy {
 
 impl Tenancy {
     /// A tenancy that holds nothing until its counts are set and it is balanced.
-    pub fn new(demand: Arc<Demand>, sets: Vec<SetTenancy>) -> Self {
-        Self { demand, sets, tallies: BTreeMap::new() }
+    pub fn new(demand: Arc<Demand>, sets: Vec<SetTenancy>, stay: Stay) -> Self {
+        Self { demand, sets, stay, tallies: BTreeMap::new() }
     }
 
     /// How many of its pods wait for an autoscaler to add nodes.
@@ -65,6 +66,10 @@ impl Tenancy {
 
     pub fn unclaimed(&self) -> impl Iterator<Item = (NodeId, &Resources)> {
         self.tallies.iter().map(|(node, tally)| (*node, &tally.unclaimed))
+    }
+
+    pub fn unclaimed_on(&self, node: NodeId) -> Option<&Resources> {
+        self.tallies.get(&node).map(|tally| &tally.unclaimed)
     }
 
     /// Takes note of the job's pods on one node. Call [`Self::balance`] afterwards.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use slab::Slab;
 
-use super::room::{Request, pods_in};
+use super::room::Request;
 use super::{NodeId, PodKind, Site, SiteId};
 
 pub type KindId = usize;
@@ -18,6 +18,13 @@ pub type KindId = usize;
 pub struct Tracked {
     pub id: KindId,
     pub kind: Arc<PodKind>,
+}
+
+impl Tracked {
+    /// A kind for one search of the nodes, of which nothing is remembered. Its id stands for nothing.
+    pub fn loose(kind: PodKind) -> Self {
+        Self { id: KindId::MAX, kind: Arc::new(kind) }
+    }
 }
 
 #[derive(Default)]
@@ -102,8 +109,5 @@ impl Vacancies {
 }
 
 fn vacancies_on(site: &Site, node: NodeId, kind: &PodKind, request: &Request) -> u32 {
-    match pods_in(request, |column| site.room().free(node, column)) {
-        pods if pods > 0 && site.nodes.get(node).is_some_and(|node| kind.accepts(node)) => pods.min(kind.per_node),
-        _ => 0,
-    }
+    kind.vacancies(site.nodes.get(node), request, |column| site.room().free(node, column))
 }

@@ -83,6 +83,12 @@ pub enum ClusterVerdict {
     Ceiling(Vec<Shortfall>),
     /// Some pods have no node.
     NoFit(Misfit),
+    /// The pods fit only on room that is reserved.
+    Reserved,
+    /// The pods fit only on room that the first job of a backfill queue is about to need.
+    Promised,
+    /// A reservation would fit only by leaving slots that are in use.
+    InUse,
 }
 
 /// Why a cluster is ruled out.
@@ -220,6 +226,9 @@ impl fmt::Display for ClusterVerdict {
             Self::NamespaceQuota { name, shortfalls } => write!(f, "in ResourceQuota `{name}`, {}", list(shortfalls)),
             Self::Ceiling(shortfalls) => write!(f, "under its ceiling, {}", list(shortfalls)),
             Self::NoFit(misfit) => misfit.fmt(f),
+            Self::Reserved => f.write_str("its free room is reserved before the job would end"),
+            Self::Promised => f.write_str("its free room is kept for the first job in line"),
+            Self::InUse => f.write_str("it has room only if slots are given up that are in use"),
         }
     }
 }

@@ -196,6 +196,10 @@ pub struct HeldNode {
     pub slots: Vec<HeldSlots>,
     /// Whether the slots that are not filled are free of other pods by now.
     pub is_free: bool,
+    /// What the work that has joined leaves of the slots in all.
+    pub unused: Resources,
+    /// Whether a job that has joined has pods planned here that are not bound yet.
+    pub awaits_pods: bool,
 }
 
 /// One pod set's slots on one node.

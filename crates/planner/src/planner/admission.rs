@@ -4,15 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::Planner;
+use super::time::Attempt;
 use super::victims::Victims;
-use crate::fit::{Placement, Refusal, View};
+use crate::fit::{Hindrance, Placement, Refusal, Span, View};
 use crate::fleet::{SiteId, SiteSet};
 use crate::quota::{Books, LineId, QueueId};
 use crate::waiting::{Effort, Gate, Group, Variant};
-use crate::{FlavorFungibility, FlavorPreference, FlavorSearch, Job, Reason};
+use crate::{FlavorFungibility, FlavorPreference, FlavorSearch, Reason};
 
 /// What trying a variant costs, and what a search of one cluster's nodes adds.
-const VARIANT_EFFORT: Effort = 3;
+pub(super) const VARIANT_EFFORT: Effort = 3;
 pub(super) const PLACEMENT_EFFORT: Effort = 5;
 
 pub enum Outcome {
@@ -33,7 +34,11 @@ pub struct Obstacles {
     /// Unless `needs_review` is set, the job cannot be admitted before one of these opens.
     pub gates: Vec<Gate>,
     pub needs_review: bool,
+    /// The search for victims did not look at every candidate.
+    pub was_cut_short: bool,
     pub effort: Effort,
+    /// What stood in the way of room or quota that is free now. No gate says when it no longer does.
+    pub hindrance: Option<Hindrance>,
     /// Whether some variant got past quota.
     had_quota: bool,
     first_short_line: Option<LineId>,
@@ -41,7 +46,8 @@ pub struct Obstacles {
 
 impl Planner {
     /// Goes through the flavors as the queue's fungibility says.
-    pub(super) fn try_job(&self, job: &Job, group: &Group, queue: QueueId) -> Outcome {
+    pub(super) fn try_job(&self, attempt: &Attempt) -> Outcome {
+        let Attempt { group, queue, .. } = *attempt;
         let fungibility = self.fungibility(queue);
         let prefers_preempting = fungibility.preference == Some(FlavorPreference::PreemptionOverBorrowing);
         let books = self.quota.books();
@@ -51,14 +57,14 @@ impl Planner {
 
         for (index, variant) in group.route.variants.iter().enumerate() {
             let borrows = || variant.charge.iter().any(|part| books.would_borrow(queue, *part));
-            match self.try_variant(group, index, &books, &mut obstacles) {
+            match self.try_variant(attempt, index, &books, &mut obstacles) {
                 Some(offer) if fungibility.when_can_borrow == FlavorSearch::TryNextFlavor && borrows() => {
                     by_borrowing.get_or_insert(offer);
                 }
                 Some(offer) => return Outcome::Admit(offer),
                 None if by_borrowing.is_some() && !prefers_preempting => {}
                 None if fungibility.when_can_preempt == FlavorSearch::TryNextFlavor => by_preempting.push(index),
-                None => match self.try_preempting(job, group, queue, index, &mut obstacles) {
+                None => match self.try_preempting(attempt, index, &mut obstacles) {
                     Some((offer, victims)) => return Outcome::Preempt(offer, victims),
                     None => continue,
                 },
@@ -68,8 +74,7 @@ impl Planner {
         if by_borrowing.is_some() && !prefers_preempting {
             by_preempting.clear();
         }
-        let preemption =
-            by_preempting.into_iter().find_map(|it| self.try_preempting(job, group, queue, it, &mut obstacles));
+        let preemption = by_preempting.into_iter().find_map(|it| self.try_preempting(attempt, it, &mut obstacles));
         match (preemption, by_borrowing) {
             (Some((offer, victims)), _) => Outcome::Preempt(offer, victims),
             (None, Some(offer)) => Outcome::Admit(offer),
@@ -80,12 +85,12 @@ impl Planner {
     /// Tries one choice of flavors with what is free now.
     pub(super) fn try_variant(
         &self,
-        group: &Group,
+        attempt: &Attempt,
         index: usize,
         books: &Books,
         obstacles: &mut Obstacles,
     ) -> Option<Offer> {
-        let variant = &group.route.variants[index];
+        let (group, variant) = (attempt.group, &attempt.group.route.variants[index]);
         obstacles.effort += VARIANT_EFFORT;
         if let Some((line, amount)) = books.first_short(&variant.charge) {
             obstacles.gates.push(Gate::Quota { line, amount });
@@ -93,8 +98,12 @@ impl Planner {
             return None;
         }
         obstacles.had_quota = true;
-        self.find_room(group, variant, group.sites(&self.fleet), obstacles)
-            .map(|placement| Offer { variant: index, placement })
+        let span = self.span(attempt, variant, books);
+        let placement = self.find_room(group, variant, group.sites(&self.fleet), &span, obstacles)?;
+        // Quota over time is asked last, since a job that lacks room can sleep at a gate until there is some.
+        let hindrance = self.quota_hindrance(attempt.queue, &variant.charge, &span, books);
+        obstacles.hindrance = obstacles.hindrance.max(hindrance);
+        hindrance.is_none().then_some(Offer { variant: index, placement })
     }
 
     /// The first cluster with room. Among clusters of one preference, nodes that exist beat nodes to be added.
@@ -103,6 +112,7 @@ impl Planner {
         group: &Group,
         variant: &Variant,
         sites: &SiteSet,
+        span: &Span,
         obstacles: &mut Obstacles,
     ) -> Option<Placement> {
         let sets = largest_first(group);
@@ -119,9 +129,13 @@ impl Planner {
                 continue;
             }
             obstacles.effort += PLACEMENT_EFFORT;
-            match View::as_it_is(&self.fleet, stop.site).place(variant.gang(&group.key)) {
+            let view = View::as_it_is(&self.fleet, stop.site).during(span);
+            match view.place(variant.gang(&group.key)) {
                 Ok(placement) if placement.nodes.is_some() => return Some(placement),
                 Ok(placement) => drop(growing.get_or_insert((stop.preference, placement))),
+                Err(Refusal::Nodes) if view.hindrance().is_some() => {
+                    obstacles.hindrance = obstacles.hindrance.max(view.hindrance());
+                }
                 Err(refusal) => obstacles.add(group, stop.site, refusal),
             }
         }
@@ -144,6 +158,22 @@ impl Planner {
         })
     }
 
+    /// Whether a try could get as far as looking at the time. This is cheap, and errs towards yes.
+    pub(super) fn could_start(&self, group: &Group, queue: QueueId) -> bool {
+        let books = self.quota.books();
+        let mut variants = group.route.variants.iter().filter(|variant| books.covers(&variant.charge));
+        let stops = || self.fleet.in_order(group.sites(&self.fleet));
+        self.preemption_policy(queue).is_some()
+            || variants
+                .any(|variant| stops().any(|stop| stop.is_elastic || self.has_vacancies(group, variant, stop.site)))
+    }
+
+    /// Whether each pod set on its own has room on a cluster now.
+    pub(super) fn has_vacancies(&self, group: &Group, variant: &Variant, site: SiteId) -> bool {
+        let mut sets = group.key.demand.pod_sets.iter().zip(&variant.kinds).filter(|(set, _)| set.count > 0);
+        sets.all(|(set, kind)| self.fleet.has_vacancies(site, kind.id, set.count))
+    }
+
     pub(super) fn fungibility(&self, queue: QueueId) -> FlavorFungibility {
         self.quota.spec(queue).map(|spec| spec.flavor_fungibility).unwrap_or_default()
     }
@@ -162,12 +192,30 @@ impl Planner {
         match obstacles.first_short_line {
             _ if group.sites(&self.fleet).is_clear() => Reason::NoUsableCluster,
             _ if !fits_when_empty => Reason::NeverFitsNodes,
+            _ if obstacles.hindrance == Some(Hindrance::Promise) => Reason::WouldDelayFirstJob,
+            _ if obstacles.hindrance == Some(Hindrance::Reservation) => Reason::RoomReserved,
             Some(line) if !obstacles.had_quota => Reason::QuotaShort { queue: self.quota.owner_name(line).to_owned() },
             _ if obstacles.gates.iter().any(|gate| matches!(gate, Gate::NamespaceQuota(_))) => {
                 Reason::NamespaceQuotaShort
             }
+            _ if self.fits_but_for_holds(group) => Reason::RoomReserved,
             _ => Reason::NoRoom,
         }
+    }
+
+    /// Whether a job would fit if no room were withheld for a window.
+    fn fits_but_for_holds(&self, group: &Group) -> bool {
+        /// A reason is not worth a search of a whole large fleet.
+        const CLUSTERS: usize = 2;
+        if self.bookings.imminent.is_empty() {
+            return false;
+        }
+        let holding =
+            self.fleet.in_order(group.sites(&self.fleet)).filter(|it| !self.fleet[it.site].withholding.is_empty());
+        holding.take(CLUSTERS).any(|stop| {
+            let view = View::as_it_is(&self.fleet, stop.site).without_holds();
+            group.route.variants.iter().any(|variant| view.has_room_for(variant.gang(&group.key)))
+        })
     }
 
     fn set_without_room(&self, group: &Group, variant: &Variant, sets: &[usize], site: SiteId) -> Option<usize> {
@@ -192,7 +240,7 @@ impl Obstacles {
 }
 
 /// The pod sets that have pods. The first is the likeliest to lack room, and so the best one to wait for.
-fn largest_first(group: &Group) -> Vec<usize> {
+pub(super) fn largest_first(group: &Group) -> Vec<usize> {
     let sets = &group.key.demand.pod_sets;
     let mut order: Vec<usize> = (0..sets.len()).filter(|set| sets[*set].count > 0).collect();
     order.sort_by_key(|set| Reverse((sets[*set].count, sets[*set].requests.get("cpu"))));

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use super::Planner;
 use super::admission::Obstacles;
-use crate::fit::View;
-use crate::quota::{Books, LineId, QueueId};
+use super::time::Attempt;
+use crate::fit::{Hindrance, View};
+use crate::fleet::SiteId;
+use crate::quota::{BUILT_IN, Books, LineId, QueueId};
 use crate::sums::clamp;
-use crate::waiting::{Group, Rank};
+use crate::waiting::{Group, Rank, Variant};
 use crate::{
     ClusterExplanation, ClusterVerdict, Explanation, JobKey, Position, QuotaShortfall, Reason, Shortfall, Time,
 };
@@ -30,14 +32,19 @@ impl Planner {
         let blocker = self.waiting.blocker_of(key);
         let mut books = self.quota.books();
         claim.iter().for_each(|claim| books.remove(&claim.charge));
+        let (rank, heads) = (Rank::new(job.clone(), now), self.heads_for(queue.unwrap_or(BUILT_IN), now));
+        let attempt = Attempt::new(&rank, group, queue.unwrap_or(BUILT_IN), now, &heads, &self.options);
 
         let reason = match &group.route.refusal {
             Some(refusal) => Some(refusal.clone()),
             None if claim.is_some() => Some(Reason::WaitingForVictims),
             None if job.not_before.is_some_and(|until| until > now) => Some(Reason::BackingOff),
             None if blocker.is_some() => Some(Reason::BehindAnotherJob),
-            None => self.present_reason(group, &books),
+            None if group.joins() => self.try_joining(group, attempt.queue).err(),
+            None => self.present_reason(&attempt, &books),
         };
+        let delayed = heads.binding(&rank, attempt.queue).map(|head| &head.ticket.rank).min();
+        let blocker = blocker.or(delayed.filter(|_| reason == Some(Reason::WouldDelayFirstJob)));
         Some(Explanation {
             reason,
             cluster_queue: queue
@@ -48,8 +55,9 @@ impl Planner {
                 Some(claim) => claim.victims.iter().cloned().collect(),
                 None => blocker.map(|rank| rank.job.key.clone()).into_iter().collect(),
             },
-            quota: self.quota_shortfalls(group, &books),
-            clusters: self.verdicts(group, &books),
+            // A job that joins a reservation draws on neither.
+            quota: if group.joins() { Vec::new() } else { self.quota_shortfalls(group, &books) },
+            clusters: if group.joins() { Vec::new() } else { self.verdicts(&attempt, &books) },
         })
     }
 
@@ -87,10 +95,10 @@ impl Planner {
     }
 
     /// What a try would say now, preemption aside.
-    fn present_reason(&self, group: &Group, books: &Books) -> Option<Reason> {
-        let mut obstacles = Obstacles::default();
+    fn present_reason(&self, attempt: &Attempt, books: &Books) -> Option<Reason> {
+        let (group, mut obstacles) = (attempt.group, Obstacles::default());
         let fits =
-            (0..group.route.variants.len()).any(|it| self.try_variant(group, it, books, &mut obstacles).is_some());
+            (0..group.route.variants.len()).any(|it| self.try_variant(attempt, it, books, &mut obstacles).is_some());
         (!fits).then(|| self.reason_for(group, &obstacles, self.fits_when_empty(group)))
     }
 
@@ -120,21 +128,35 @@ impl Planner {
     }
 
     /// Each cluster's best answer, among the flavors that have quota or else among all.
-    fn verdicts(&self, group: &Group, books: &Books) -> Vec<ClusterExplanation> {
+    fn verdicts(&self, attempt: &Attempt, books: &Books) -> Vec<ClusterExplanation> {
+        let group = attempt.group;
         let mut variants: Vec<_> = group.route.variants.iter().collect();
         if variants.iter().any(|variant| books.covers(&variant.charge)) {
             variants.retain(|variant| books.covers(&variant.charge));
         }
-        let explain = |site| {
-            let mut view = View::as_it_is(&self.fleet, site);
-            group.key.claimant.iter().for_each(|claimant| view.remove(claimant));
-            let verdict = match view.site.exclusion(&group.key.namespace, &group.key.demand.clusters) {
+        let explain = |site: SiteId| {
+            let verdict = match self.fleet[site].exclusion(&group.key.namespace, &group.key.demand.clusters) {
                 Some(exclusion) => ClusterVerdict::Excluded(exclusion),
-                None => variants.iter().map(|variant| view.verdict(variant.gang(&group.key))).min_by_key(distance)?,
+                None => {
+                    variants.iter().map(|variant| self.verdict(attempt, variant, site, books)).min_by_key(distance)?
+                }
             };
-            Some(ClusterExplanation { cluster: view.site.name.clone(), verdict })
+            Some(ClusterExplanation { cluster: self.fleet[site].name.clone(), verdict })
         };
         self.fleet.order().iter().filter_map(|stop| explain(stop.site)).collect()
+    }
+
+    fn verdict(&self, attempt: &Attempt, variant: &Variant, site: SiteId, books: &Books) -> ClusterVerdict {
+        let (gang, mut view) = (variant.gang(&attempt.group.key), View::as_it_is(&self.fleet, site));
+        attempt.group.key.claimant.iter().for_each(|claimant| view.remove(claimant));
+        let over_time = view.clone().during(&self.span(attempt, variant, books));
+        match over_time.verdict(gang) {
+            ClusterVerdict::NoFit(_) if view.without_holds().has_room_for(gang) => match over_time.hindrance() {
+                Some(Hindrance::Promise) => ClusterVerdict::Promised,
+                _ => ClusterVerdict::Reserved,
+            },
+            verdict => verdict,
+        }
     }
 }
 

@@ -71,7 +71,7 @@ impl Planner {
 
     fn contender<'a>(&'a self, ticket: &'a Ticket) -> Option<Contender<'a>> {
         let group = &self.waiting.groups[ticket.group];
-        if group.key.claimant.is_some() || self.barrier(ticket).is_some() {
+        if group.key.claimant.is_some() || group.joins() || self.barrier(ticket).is_some() {
             return None;
         }
         let mut ways = self.admissible(group).map(|variant| Contender { ticket, charge: &variant.charge });

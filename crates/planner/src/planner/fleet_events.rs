@@ -10,6 +10,7 @@ impl Planner {
         let site = self.fleet.find_or_add(&cluster.name);
         if self.fleet[site].cluster.as_ref() != Some(&cluster) {
             self.fleet.change(site, |site| site.cluster = Some(cluster));
+            self.shake_bookings(site, None);
             self.clusters_changed();
         }
     }
@@ -18,14 +19,16 @@ impl Planner {
     pub fn remove_cluster(&mut self, cluster: &ClusterName) {
         let Some(site) = self.fleet.find(cluster) else { return };
         self.fleet.change(site, |site| site.clear());
+        self.shake_bookings(site, None);
         self.clusters_changed();
         self.awaited.keys().cloned().collect::<Vec<_>>().iter().for_each(|victim| self.notice_if_gone(victim));
     }
 
     /// Adds or updates a node. This is cheap if nothing has changed.
     pub fn put_node(&mut self, cluster: &ClusterName, node: Node) {
-        let site = self.fleet.find_or_add(cluster);
+        let (site, name) = (self.fleet.find_or_add(cluster), node.name.clone());
         if self.fleet.change(site, |site| site.put_node(node)) {
+            self.shake_bookings(site, Some(&name));
             self.nodes_changed();
         }
     }
@@ -34,6 +37,7 @@ impl Planner {
     pub fn remove_node(&mut self, cluster: &ClusterName, name: &str) {
         if let Some(site) = self.fleet.find(cluster) {
             self.fleet.change(site, |site| site.remove_node(name));
+            self.shake_bookings(site, Some(name));
             self.nodes_changed();
         }
     }
@@ -66,6 +70,7 @@ impl Planner {
         if before != access {
             let groups: Vec<_> = self.waiting.in_namespace(namespace).collect();
             groups.into_iter().for_each(|group| self.waiting.forget_sites(group));
+            self.backfilling.start_over();
         }
     }
 
@@ -110,6 +115,7 @@ impl Planner {
     /// Notes that a namespace has more or fewer pods, real or planned, on a site. The fleet itself notes freed room.
     pub(super) fn pods_changed(&mut self, site: SiteId, namespace: &str) {
         self.waiting.retries.stir();
+        self.backfilling.disturb();
         if self.fleet[site].resource_quotas.contains_key(namespace) {
             self.news.namespaces.insert(namespace.to_owned());
         }
@@ -118,6 +124,7 @@ impl Planner {
     fn nodes_changed(&mut self) {
         self.waiting.retries.stir();
         self.waiting.rechecks.stir();
+        self.backfilling.start_over();
     }
 
     fn clusters_changed(&mut self) {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::Planner;
-use crate::fleet::SiteId;
+use crate::fleet::{SiteId, Stay};
 use crate::quota::{BUILT_IN, Charge, QueueId};
 use crate::running::{Claim, Hold, Holding};
 use crate::{Allocation, Job, JobKey, PreemptionReason, QueueName, StopPolicy};
@@ -68,7 +68,7 @@ impl Planner {
             holding.counts[pod_set] = count;
             self.fleet.change(holding.site, |site| site.resize_tenant(job, pod_set, count));
             self.room_returned(holding.site, &holding.job.namespace);
-            self.book(holding);
+            self.enter(holding);
         }
     }
 
@@ -78,6 +78,7 @@ impl Planner {
         self.release_claim(job);
         self.note_waiting(job);
         self.waiting.remove(job);
+        self.backfilling.forget(job);
     }
 
     /// Moves a job to `running`.
@@ -87,15 +88,33 @@ impl Planner {
         self.waiting.remove(&job.key);
 
         let site = self.fleet.find_or_add(&allocation.cluster);
-        self.fleet.change(site, |site| site.add_tenant(&job, &allocation, Hold::Admitted));
+        let stay = Stay::new(&job, &allocation, self.options.margin);
+        self.fleet.change(site, |site| site.add_tenant(&job, &allocation, Hold::Admitted, stay.clone()));
+        if let Some(label) = &stay.joined {
+            self.bookings.joiners.entry(label.clone()).or_default().insert(job.key.clone());
+        }
+        self.allow_notice_for(&job.demand);
         self.pods_changed(site, &job.namespace);
         let counts = job.demand.pod_sets.iter().map(|set| set.count).collect();
-        let (queue, charge, is_stopping, eviction) = Default::default();
-        self.book(Holding { job, allocation, site, queue, counts, charge, is_stopping, eviction, displaced });
+        let (queue, cohort, charge, waived, is_stopping, eviction) = Default::default();
+        self.enter(Holding {
+            job,
+            allocation,
+            site,
+            queue,
+            cohort,
+            stay,
+            counts,
+            charge,
+            waived,
+            is_stopping,
+            eviction,
+            displaced,
+        });
     }
 
     /// Charges a holding to the quota in force.
-    pub(super) fn book(&mut self, mut holding: Holding) {
+    pub(super) fn enter(&mut self, mut holding: Holding) {
         let Holding { job, allocation, counts, .. } = &holding;
         let queue = allocation.cluster_queue.as_ref().map_or(Some(BUILT_IN), |name| self.quota.find_queue(name));
         holding.charge = match queue {
@@ -103,7 +122,9 @@ impl Planner {
             Some(queue) => self.quota.queue_charge(queue, &job.demand, counts, &allocation.pod_sets),
             None => Charge::new(),
         };
-        holding.queue = queue;
+        (holding.queue, holding.cohort) = (queue, queue.map(|queue| self.quota.root(queue)));
+        holding.waived = self.shelter(holding.site, &holding.stay).map(|_| std::mem::take(&mut holding.charge));
+        self.unsettle_cohort(holding.cohort);
         self.quota.charge(&holding.charge, Hold::Admitted);
         self.draining.extend(self.drain_order(&holding).map(|reason| (holding.job.key.clone(), reason)));
         self.note_queues(&holding.job, holding.queue);
@@ -117,7 +138,9 @@ impl Planner {
                 self.awaited.entry(victim.clone()).or_insert((holding.site, Vec::new())).1.push(job.key.clone());
             }
         }
-        self.fleet.change(claim.placement.site, |site| site.add_tenant(&job, allocation, Hold::Promised));
+        let stay = Stay::new(&job, allocation, self.options.margin);
+        self.fleet.change(claim.placement.site, |site| site.add_tenant(&job, allocation, Hold::Promised, stay));
+        self.backfilling.disturb();
         self.quota.charge(&claim.charge, Hold::Promised);
         self.waiting.retries.stir();
         self.claims.insert(job.key.clone(), claim);
@@ -155,11 +178,16 @@ impl Planner {
     fn vacate(&mut self, job: &JobKey) {
         if let Some(holding) = self.unbook(job) {
             self.fleet.change(holding.site, |site| site.remove_tenant(job));
+            if let Some(label) = &holding.stay.joined
+                && self.bookings.joiners.get_mut(label).is_some_and(|jobs| jobs.remove(job) && jobs.is_empty())
+            {
+                self.bookings.joiners.remove(label);
+            }
             self.room_returned(holding.site, &holding.job.namespace);
         }
     }
 
-    fn unbook(&mut self, job: &JobKey) -> Option<Holding> {
+    pub(super) fn unbook(&mut self, job: &JobKey) -> Option<Holding> {
         let holding = self.running.remove(job)?;
         self.refund(&holding.charge, Hold::Admitted);
         self.draining.remove(job);
@@ -177,7 +205,7 @@ impl Planner {
         }
     }
 
-    fn refund(&mut self, charge: &Charge, hold: Hold) {
+    pub(super) fn refund(&mut self, charge: &Charge, hold: Hold) {
         self.quota.refund(charge, hold);
         self.news.pools.extend(charge.iter().map(|(line, _)| self.quota.lines[*line].root));
     }

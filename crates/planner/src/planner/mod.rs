@@ -9,10 +9,13 @@ mod job_events;
 mod plan;
 mod rights;
 mod status;
+mod time;
 mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use self::time::Backfilling;
+use crate::bookings::Bookings;
 use crate::fleet::{Fleet, SiteId};
 use crate::intern::Interner;
 use crate::quota::{LineId, QueueId, Quota};
@@ -30,6 +33,8 @@ pub struct Planner {
     quota: Quota,
     waiting: Waiting,
     running: Running,
+    bookings: Bookings,
+    backfilling: Backfilling,
     /// By preemptor.
     claims: BTreeMap<JobKey, Claim>,
     /// By victim: where it ran, and the preemptors that wait for it to be gone.
@@ -58,7 +63,7 @@ impl Planner {
     /// A planner with no clusters, quota or jobs.
     pub fn new(options: Options) -> Self {
         let (quota, mut fleet) = (Quota::new(QuotaConfig::default(), &options), Fleet::default());
-        let mut waiting = Waiting::default();
+        let mut waiting = Waiting::new();
         waiting.reconfigure(&quota, &mut fleet, false);
         Self {
             options,
@@ -66,6 +71,8 @@ impl Planner {
             quota,
             waiting,
             running: Running::default(),
+            bookings: Bookings::default(),
+            backfilling: Backfilling::default(),
             claims: BTreeMap::new(),
             awaited: BTreeMap::new(),
             draining: BTreeMap::new(),
@@ -95,7 +102,9 @@ impl Planner {
         self.waiting.reconfigure(&self.quota, &mut self.fleet, trees_changed);
         self.news = News::default();
         self.draining.clear();
-        std::mem::take(&mut self.running).into_holdings().for_each(|holding| self.book(holding));
+        self.backfilling.reconfigure();
+        self.recharge_bookings();
+        std::mem::take(&mut self.running).into_holdings().for_each(|holding| self.enter(holding));
         self.changed_queues = self.queues().into_iter().collect();
     }
 }

@@ -4,15 +4,19 @@ use std::sync::Arc;
 
 use super::Planner;
 use super::admission::{Obstacles, Offer, Outcome};
-use crate::fit::View;
+use super::time::Attempt;
+use super::victims::{CANDIDATE_EFFORT, Victims};
+use crate::fit::{Hindrance, Span, View};
 use crate::fleet::{Fleet, SiteId};
-use crate::quota::{BUILT_IN, Quota};
+use crate::quota::{BUILT_IN, QueueId, Quota};
 use crate::running::Claim;
-use crate::waiting::{Effort, Gate, Group, GroupId, Ticket};
+use crate::waiting::{Effort, Gate, GroupId, Ticket};
 use crate::{Allocation, Decision, Eviction, Job, JobKey, PreemptionReason, Reason, Time};
 
 /// What it costs to ask whether a job would fit an empty cluster.
 const RECHECK_EFFORT: Effort = 16;
+/// What it costs to wake a group and park it again.
+pub(super) const RETRY_EFFORT: Effort = 8;
 
 impl Planner {
     /// Decides what to start and what to stop. The decisions are to be carried out in order.
@@ -22,10 +26,14 @@ impl Planner {
     pub fn plan(&mut self, now: Time, limit: usize) -> Vec<Decision> {
         let mut decisions = Vec::new();
         self.waiting.advance(now);
+        self.advance(now);
         self.drain(limit, &mut decisions);
+        self.clear_the_way(now, limit, &mut decisions);
+        self.find_heads(now);
         self.start_reviews(now);
         while decisions.len() < limit {
             self.call_gates();
+            self.find_heads(now);
             let turns = self.next_turns();
             if turns.is_empty() && !self.start_reviews(now) {
                 break;
@@ -36,12 +44,14 @@ impl Planner {
                 }
             }
         }
+        // The jobs just admitted may have to be told before the next event.
+        self.clear_the_way(now, limit, &mut decisions);
         decisions
     }
 
     /// When to plan again even if nothing happens.
     pub fn next_wake(&self) -> Option<Time> {
-        self.waiting.next_wake()
+        [self.waiting.next_wake(), self.bookings.next_wake(), self.backfilling.next_wake()].into_iter().flatten().min()
     }
 
     fn drain(&mut self, limit: usize, decisions: &mut Vec<Decision>) {
@@ -56,12 +66,18 @@ impl Planner {
     fn start_reviews(&mut self, now: Time) -> bool {
         let mut due = Vec::new();
         while let Some(id) = self.waiting.rechecks.next(now) {
+            self.waiting.rechecks.spend(RECHECK_EFFORT);
             let before = self.waiting.groups[id].fits_when_empty.take();
             due.extend((before != Some(self.remember_fit_when_empty(id))).then_some(id));
         }
-        due.extend(std::iter::from_fn(|| self.waiting.retries.next(now)));
+        while let Some(id) = self.waiting.retries.next(now) {
+            let group = &mut self.waiting.groups[id];
+            group.is_under_review = true;
+            self.waiting.retries.spend(RETRY_EFFORT + group.review_effort);
+            due.push(id);
+        }
         due.iter().for_each(|group| self.waiting.wake(*group));
-        !due.is_empty()
+        self.review_held_up(now) || !due.is_empty()
     }
 
     /// Calls the gates that the news may have opened.
@@ -83,23 +99,54 @@ impl Planner {
     fn next_turns(&mut self) -> Vec<Ticket> {
         let is_open = |gate: &Gate| gate.is_open(&self.quota, &self.fleet);
         let Some(first) = self.waiting.agenda.first(is_open) else { return Vec::new() };
+        let first = self.turn_in_queue(first);
         if !self.would_borrow(&first) {
             return vec![first];
         }
         let cohort = self.quota.accounts[self.quota.root(first.queue)].subtree.clone();
-        let rivals = self.waiting.agenda.first_of_each(cohort, is_open);
-        self.most_deserving(rivals)
+        let rivals = self.waiting.agenda.first_of_each(cohort, |gate| gate.is_open(&self.quota, &self.fleet));
+        self.most_deserving(rivals.into_iter().map(|ticket| self.due_head(ticket.queue).unwrap_or(ticket)).collect())
+    }
+
+    /// Rank says when it is a queue's turn. A backfill queue then has its own say in which job that is.
+    fn turn_in_queue(&mut self, ticket: Ticket) -> Ticket {
+        let queue = ticket.queue;
+        if let Some(head) = self.due_head(queue) {
+            return head;
+        }
+        if !self.waiting.queues[queue].is_balanced() {
+            return ticket;
+        }
+        let is_open = |gate: &Gate| gate.is_open(&self.quota, &self.fleet);
+        self.waiting.agenda.first_of_each(queue..queue + 1, is_open).pop().unwrap_or(ticket)
+    }
+
+    /// The first job of a backfill queue, if it is worth a try.
+    fn due_head(&self, queue: QueueId) -> Option<Ticket> {
+        let ticket = &self.backfilling.heads.get(queue)?.ticket;
+        self.waiting.agenda.is_due(ticket.group, |gate| gate.is_open(&self.quota, &self.fleet)).then(|| ticket.clone())
     }
 
     fn take_turn(&mut self, ticket: &Ticket, now: Time, decisions: &mut Vec<Decision>) {
-        let (job, group) = (ticket.rank.job.clone(), &self.waiting.groups[ticket.group]);
-        if self.claims.contains_key(&job.key) {
+        if self.claims.contains_key(&ticket.rank.job.key) {
             return self.take_claimants_turn(ticket, now, decisions);
         }
         if let Some(reason) = self.barrier(ticket) {
-            return self.waiting.park(ticket.group, reason, Vec::new(), None);
+            return self.waiting.park(ticket.group, reason, Vec::new());
         }
-        match self.try_job(&job, group, ticket.queue) {
+        if self.waiting.groups[ticket.group].joins() {
+            return self.take_joiners_turn(ticket, now, decisions);
+        }
+        if !self.renew_promises(ticket, now) {
+            return;
+        }
+        let attempt = self.attempt(ticket, now);
+        let outcome = match self.try_job(&attempt) {
+            Outcome::Admit(offer) => Outcome::Admit(self.most_lasting(&attempt, offer)),
+            outcome => outcome,
+        };
+        self.waiting.groups[ticket.group].is_under_review = false;
+        match outcome {
             Outcome::Admit(offer) => self.admit(ticket, &offer, now, decisions),
             Outcome::Preempt(offer, victims) => self.claim(ticket, offer, victims, now, decisions),
             Outcome::Wait(obstacles) => self.wait(ticket, obstacles),
@@ -108,16 +155,30 @@ impl Planner {
 
     /// Why a job is not even tried.
     pub(super) fn barrier(&self, ticket: &Ticket) -> Option<Reason> {
-        let behind = || self.waiting.blocker(ticket.queue, &ticket.rank).map(|_| Reason::BehindAnotherJob);
-        self.waiting.groups[ticket.group].route.refusal.clone().or_else(behind)
+        let group = &self.waiting.groups[ticket.group];
+        let blocker = self.waiting.blocker(ticket.queue, &ticket.rank).filter(|_| !group.joins());
+        group.route.refusal.clone().or(blocker.map(|_| Reason::BehindAnotherJob))
+    }
+
+    /// A job that joins a reservation is woken whenever that or its nodes change, and so needs no gate.
+    fn take_joiners_turn(&mut self, ticket: &Ticket, now: Time, decisions: &mut Vec<Decision>) {
+        let group = &self.waiting.groups[ticket.group];
+        match self.try_joining(group, ticket.queue) {
+            Ok(offer) => self.admit(ticket, &offer, now, decisions),
+            Err(reason) => {
+                let gate =
+                    (reason == Reason::NamespaceQuotaShort).then(|| Gate::NamespaceQuota(group.key.namespace.clone()));
+                self.waiting.park(ticket.group, reason, gate.into_iter().collect());
+            }
+        }
     }
 
     /// A claimant starts when its victims are gone, or sooner if room comes free elsewhere.
     fn take_claimants_turn(&mut self, ticket: &Ticket, now: Time, decisions: &mut Vec<Decision>) {
         let (job, group) = (&ticket.rank.job.key, &self.waiting.groups[ticket.group]);
-        let claim = &self.claims[job];
+        let (claim, attempt) = (&self.claims[job], self.attempt(ticket, now));
         let is_site_usable = group.sites(&self.fleet).contains(claim.placement.site);
-        if claim.victims.is_empty() && is_site_usable && self.is_still_good(claim, group) {
+        if claim.victims.is_empty() && is_site_usable && self.is_still_good(claim, &attempt) {
             let offer = Offer { variant: claim.variant, placement: claim.placement.clone() };
             return self.admit(ticket, &offer, now, decisions);
         }
@@ -128,17 +189,26 @@ impl Planner {
         let mut books = self.quota.books();
         books.remove(&claim.charge);
         let mut obstacles = Obstacles::default();
-        match self.try_variant(group, claim.variant, &books, &mut obstacles) {
+        match self.try_variant(&attempt, claim.variant, &books, &mut obstacles) {
             Some(offer) => self.admit(ticket, &offer, now, decisions),
-            None => self.waiting.park(ticket.group, Reason::WaitingForVictims, Vec::new(), Some(obstacles.effort)),
+            None => {
+                self.waiting.park(ticket.group, Reason::WaitingForVictims, Vec::new());
+                self.waiting.retries.enrol(ticket.group);
+            }
         }
     }
 
     /// Whether a claim can be honoured now. Other claims are left out: they overlap their own victims, not this one.
-    fn is_still_good(&self, claim: &Claim, group: &Group) -> bool {
-        let gang = group.route.variants[claim.variant].gang(&group.key);
-        self.quota.admitted_books().covers(&claim.charge)
-            && self.without_claims(claim.placement.site).confirms(gang, &claim.placement)
+    fn is_still_good(&self, claim: &Claim, attempt: &Attempt) -> bool {
+        let (variant, books) = (&attempt.group.route.variants[claim.variant], self.quota.admitted_books());
+        // Every promise since has been made with the claim in place.
+        let span = Span { promises: Vec::new(), ..self.span(attempt, variant, &books) };
+        books.covers(&claim.charge)
+            && self.quota_hindrance(attempt.queue, &claim.charge, &span, &books).is_none()
+            && self
+                .without_claims(claim.placement.site)
+                .during(&span)
+                .confirms(variant.gang(&attempt.group.key), &claim.placement)
     }
 
     /// A cluster with only what has been admitted.
@@ -156,14 +226,7 @@ impl Planner {
         self.notice_if_gone(&ticket.rank.job.key);
     }
 
-    fn claim(
-        &mut self,
-        ticket: &Ticket,
-        offer: Offer,
-        victims: Vec<(JobKey, Option<PreemptionReason>)>,
-        now: Time,
-        decisions: &mut Vec<Decision>,
-    ) {
+    fn claim(&mut self, ticket: &Ticket, offer: Offer, victims: Victims, now: Time, decisions: &mut Vec<Decision>) {
         let job: Arc<Job> = ticket.rank.job.clone();
         let holdings = victims.iter().filter_map(|(victim, _)| self.running.get(victim));
         let mut displaced: Vec<JobKey> =
@@ -187,7 +250,12 @@ impl Planner {
     }
 
     fn preempt(&mut self, victim: JobKey, by: Option<JobKey>, reason: PreemptionReason, decisions: &mut Vec<Decision>) {
-        if self.running.stop(&victim, Some(Eviction { by: by.clone(), reason, reservation: None })) {
+        self.evict(victim, Eviction { by, reason, reservation: None }, decisions);
+    }
+
+    pub(super) fn evict(&mut self, victim: JobKey, eviction: Eviction, decisions: &mut Vec<Decision>) {
+        let (by, reason) = (eviction.by.clone(), eviction.reason);
+        if self.running.stop(&victim, Some(eviction)) {
             self.waiting.retries.stir();
             decisions.push(Decision::Preempt { victim, by, reason });
         }
@@ -200,14 +268,29 @@ impl Planner {
         if ticket.queue == BUILT_IN && !hold.is_zero() && reason.passes_by_itself() {
             self.waiting.hold_the_line(&ticket.rank.job.key, hold);
         }
-        self.waiting.park(ticket.group, reason, obstacles.gates, obstacles.needs_review.then_some(obstacles.effort));
+        self.waiting.park(ticket.group, reason, obstacles.gates);
+
+        let backfills = self.waiting.queues[ticket.queue].discipline.backfills();
+        let group = &mut self.waiting.groups[ticket.group];
+        if obstacles.hindrance.is_some_and(|by| backfills || by == Hindrance::Promise) {
+            group.review_effort = obstacles.effort;
+            self.waiting.held_up.enrol(ticket.group);
+        }
+        if obstacles.was_cut_short {
+            let cohort = self.quota.accounts[self.quota.root(ticket.queue)].subtree.clone();
+            group.review_effort = cohort.map(|queue| CANDIDATE_EFFORT * self.running.count_in(queue) as Effort).sum();
+            self.waiting.retries.enrol_ahead(ticket.group);
+        } else if obstacles.needs_review || (obstacles.hindrance == Some(Hindrance::Reservation) && !backfills) {
+            group.review_effort = obstacles.effort;
+            self.waiting.retries.enrol(ticket.group);
+        }
     }
 
     fn remember_fit_when_empty(&mut self, id: GroupId) -> bool {
         self.waiting.groups[id].fits_when_empty.unwrap_or_else(|| {
             let fits = self.fits_when_empty(&self.waiting.groups[id]);
             self.waiting.groups[id].fits_when_empty = Some(fits);
-            self.waiting.rechecks.enrol(id, RECHECK_EFFORT);
+            self.waiting.rechecks.enrol(id);
             fits
         })
     }
@@ -224,9 +307,9 @@ impl Planner {
             cluster_queue: (ticket.queue != BUILT_IN).then(|| self.quota.accounts[ticket.queue].name.clone()),
             pod_sets,
             start: now,
-            end: demand.time_limit.map(|limit| now + limit),
-            borrowed: None,
-            reservation: None,
+            end: group.route.time_limit.map(|limit| now + limit),
+            borrowed: self.loan(&self.attempt(ticket, now), offer),
+            reservation: demand.reservation.clone(),
         }
     }
 }

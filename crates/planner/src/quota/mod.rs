@@ -125,6 +125,15 @@ impl Quota {
         std::iter::successors(Some(line), |line| self.lines[*line].parent)
     }
 
+    /// What `charge` adds to its own lines and to each line above them, if no line kept any to itself.
+    pub fn with_lines_above(&self, charge: &Charge) -> Charge {
+        let mut sums: BTreeMap<LineId, i128> = BTreeMap::new();
+        for &(line, amount) in charge {
+            self.line_path(line).for_each(|line| *sums.entry(line).or_default() += amount);
+        }
+        sums.into_iter().collect()
+    }
+
     pub fn children(&self, account: AccountId) -> impl Iterator<Item = AccountId> + '_ {
         let end = self.accounts[account].subtree.end;
         let within = move |id: AccountId| (id < end).then_some(id);

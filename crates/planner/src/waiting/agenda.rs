@@ -4,7 +4,9 @@
 //! try could succeed. An event *calls* the gates that it may have opened. Called gates are served in order of rank and
 //! tested again each time, so when the first job takes what came free, the rest are dismissed a gate at a time.
 
+use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 use slab::Slab;
@@ -33,6 +35,32 @@ pub struct Ticket {
     pub rank: Rank,
     pub queue: QueueId,
     pub group: GroupId,
+    /// In a queue that tries its shortest jobs first, one more than the time limit in milliseconds.
+    pub length: Option<NonZeroU64>,
+}
+
+impl Ticket {
+    /// The order in which two tickets of one queue are tried, unless one is the first job of a backfill queue.
+    pub fn order_in_queue(&self, other: &Self) -> Ordering {
+        let key = |it: &Self| it.length.map(|length| (Reverse(it.rank.job.priority), length));
+        key(self).cmp(&key(other)).then_with(|| self.cmp(other))
+    }
+}
+
+/// A ticket, sorted by [`Ticket::order_in_queue`].
+#[derive(PartialEq, Eq)]
+struct InQueue(Ticket);
+
+impl Ord for InQueue {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.order_in_queue(&other.0)
+    }
+}
+
+impl PartialOrd for InQueue {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 type GateId = usize;
@@ -54,7 +82,7 @@ struct Crowd {
     is_called: bool,
     by_rank: BTreeSet<Ticket>,
     /// `None` is never stored. It bounds a search for a queue's first ticket.
-    by_queue: BTreeSet<(QueueId, Option<Ticket>)>,
+    by_queue: BTreeSet<(QueueId, Option<InQueue>)>,
 }
 
 struct Seat {
@@ -144,16 +172,23 @@ impl Agenda {
         }
     }
 
-    /// The best ticket at an open gate for each of `queues` that has one, in the order of the queues.
+    /// Whether a group waits at an open gate.
+    pub fn is_due(&self, group: GroupId, is_open: impl Fn(&Gate) -> bool) -> bool {
+        let gates = self.seats.get(group).into_iter().flatten().flat_map(|seat| &seat.gates);
+        gates.map(|gate| &self.crowds[*gate]).any(|crowd| crowd.is_called && is_open(&crowd.gate))
+    }
+
+    /// The next ticket at an open gate for each of `queues` that has one, in the order of the queues.
     pub fn first_of_each(&mut self, queues: Range<QueueId>, is_open: impl Fn(&Gate) -> bool) -> Vec<Ticket> {
         let mut firsts: BTreeMap<QueueId, Ticket> = BTreeMap::new();
         self.called.retain(|(_, gate)| {
             let Crowd { gate, is_called, by_queue, .. } = &mut self.crowds[*gate];
-            let from = |queue: QueueId| by_queue.range((queue, None)..(queues.end, None)).next()?.1.as_ref();
+            let from =
+                |queue: QueueId| by_queue.range((queue, None)..(queues.end, None)).next()?.1.as_ref().map(|it| &it.0);
             let tickets = std::iter::successors(from(queues.start), |ticket| from(ticket.queue + 1));
             let mut is_tested = false;
             for ticket in tickets {
-                if firsts.get(&ticket.queue).is_some_and(|first| first <= ticket) {
+                if firsts.get(&ticket.queue).is_some_and(|first| first.order_in_queue(ticket).is_le()) {
                     continue;
                 }
                 if !std::mem::replace(&mut is_tested, true) && !is_open(gate) {
@@ -186,14 +221,14 @@ impl Agenda {
     fn join(&mut self, gate: GateId, ticket: &Ticket) {
         self.change(gate, |crowd| {
             crowd.by_rank.insert(ticket.clone());
-            crowd.by_queue.insert((ticket.queue, Some(ticket.clone())));
+            crowd.by_queue.insert((ticket.queue, Some(InQueue(ticket.clone()))));
         });
     }
 
     fn leave(&mut self, gate: GateId, ticket: &Ticket) {
         self.change(gate, |crowd| {
             crowd.by_rank.remove(ticket);
-            crowd.by_queue.remove(&(ticket.queue, Some(ticket.clone())));
+            crowd.by_queue.remove(&(ticket.queue, Some(InQueue(ticket.clone()))));
         });
         if self.crowds[gate].by_rank.is_empty() {
             self.ids.remove(&self.crowds.remove(gate).gate);

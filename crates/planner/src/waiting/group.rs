@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use super::{Rank, Route};
+use super::{Effort, Rank, Route};
 use crate::fleet::{Fleet, SiteSet};
 use crate::quota::Quota;
 use crate::{Demand, Job, JobKey, Labels, Reason};
@@ -20,6 +20,8 @@ pub struct GroupKey {
     pub leaves: Labels,
     /// Dynamic priority can rank a job ahead of one with more right to preempt, so such jobs are kept apart.
     aging_from: Option<i32>,
+    /// Whether it may run on room that it will have to give back to a reservation.
+    pub may_borrow: bool,
     /// A job that waits for its victims is in a group of its own.
     pub claimant: Option<JobKey>,
 }
@@ -34,6 +36,10 @@ pub struct Group {
     pub reason: Option<Arc<Reason>>,
     /// Whether it would fit some cluster that had no other pods, once that has been asked.
     pub fits_when_empty: Option<bool>,
+    /// Its next try has been paid for by a review, and may take as long as it needs.
+    pub is_under_review: bool,
+    /// What its next review is expected to cost.
+    pub review_effort: Effort,
     pub(super) sites: OnceLock<SiteSet>,
 }
 
@@ -46,6 +52,7 @@ impl GroupKey {
             demand: job.demand.clone(),
             leaves: leaves.map(|(tree, leaf)| (tree.clone(), leaf.clone())).collect(),
             aging_from: (job.slope != 0.0).then_some(job.priority),
+            may_borrow: job.may_borrow(),
             claimant: is_claimant.then(|| job.key.clone()),
         }
     }
@@ -54,12 +61,35 @@ impl GroupKey {
 impl Group {
     pub fn new(key: Arc<GroupKey>, route: Route) -> Self {
         let (line, resting, sites) = Default::default();
-        Self { key, route, line, resting, reason: None, fits_when_empty: None, sites }
+        Self {
+            key,
+            route,
+            line,
+            resting,
+            reason: None,
+            fits_when_empty: None,
+            is_under_review: false,
+            review_effort: 0,
+            sites,
+        }
     }
 
     /// The clusters that it could run on if they had room.
     pub fn sites(&self, fleet: &Fleet) -> &SiteSet {
         self.sites.get_or_init(|| fleet.usable_by(&self.key.namespace, &self.key.demand.clusters))
+    }
+
+    /// Whether only other jobs and reservations stand between it and its start, as far as is known.
+    pub fn is_in_the_running(&self) -> bool {
+        let is_held_back = |reason: &Reason| {
+            matches!(reason, Reason::NoUsableCluster | Reason::NamespaceQuotaShort | Reason::NeverFitsNodes)
+        };
+        self.route.refusal.is_none() && self.key.claimant.is_none() && !self.reason.as_deref().is_some_and(is_held_back)
+    }
+
+    /// A job that joins a reservation stands in no line: it holds up no job, and none holds it up.
+    pub fn joins(&self) -> bool {
+        self.key.demand.reservation.is_some()
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &Rank> {

@@ -4,12 +4,14 @@
 //! [`Agenda`] until something that it lacked comes free, or enrolled in a [`Review`] if no single thing would show that.
 
 mod agenda;
+mod discipline;
 mod group;
 mod rank;
 mod reasons;
 mod review;
 mod route;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,13 +19,17 @@ use std::time::Duration;
 use slab::Slab;
 
 pub use self::agenda::{Agenda, Gate, Ticket};
+pub use self::discipline::Discipline;
 pub use self::group::{Group, GroupId, GroupKey};
 pub use self::rank::Rank;
-pub use self::review::{Effort, Review};
-pub use self::route::{Route, Variant};
-use crate::fleet::Fleet;
+pub use self::review::{Allowance, Effort, Review};
+pub use self::route::{Route, Variant, find_cluster_queue};
+use crate::fleet::{Fleet, label};
 use crate::quota::{BUILT_IN, QueueId, Quota};
-use crate::{Job, JobKey, QueueingStrategy, Reason, Time};
+use crate::{Job, JobKey, Reason, Time};
+
+/// What one plan may spend on jobs that a promise holds up: enough for a few hundred kinds of job.
+const HELD_UP_BUDGET: Effort = 4096;
 
 #[derive(Default)]
 pub struct Waiting {
@@ -38,6 +44,12 @@ pub struct Waiting {
     pub retries: Review,
     /// Groups whose `fits_when_empty` may not survive a change in the nodes.
     pub rechecks: Review,
+    /// Groups that fit now, but not beside a promise or, in a backfill queue, a reservation.
+    pub held_up: Review,
+    /// The groups that join each reservation, by `namespace/name`.
+    joiners: HashMap<String, BTreeSet<GroupId>>,
+    /// The backfill queues whose first job may have changed.
+    reordered: BTreeSet<QueueId>,
     /// The time of the last plan.
     now: Time,
     /// The resting jobs, by the end of their rest.
@@ -67,10 +79,20 @@ pub struct Queue {
     pub length: usize,
     /// The tickets of the groups that stand in line.
     heads: BTreeSet<Ticket>,
-    is_strict: bool,
+    /// In a balanced queue, the same by priority and area.
+    by_area: BTreeSet<(Reverse<i32>, u128, Ticket)>,
+    pub discipline: Discipline,
 }
 
 impl Waiting {
+    pub fn new() -> Self {
+        Self { held_up: Review::new(HELD_UP_BUDGET), ..Self::default() }
+    }
+
+    pub fn group_of(&self, job: &JobKey) -> Option<GroupId> {
+        self.jobs.get(job).map(|waiter| waiter.group)
+    }
+
     pub fn get(&self, job: &JobKey) -> Option<(&Arc<Job>, &Group)> {
         self.jobs.get(job).map(|waiter| (&waiter.rank.job, &self.groups[waiter.group]))
     }
@@ -94,10 +116,11 @@ impl Waiting {
 
     /// Starts over under a new configuration. With `trees_changed`, jobs may belong in other groups than before.
     pub fn reconfigure(&mut self, quota: &Quota, fleet: &mut Fleet, trees_changed: bool) {
-        let is_strict = |id| quota.spec(id).is_some_and(|spec| spec.strategy == QueueingStrategy::StrictFifo);
+        let discipline = |id| quota.spec(id).map(Discipline::of).unwrap_or_default();
+        self.reordered.clear();
         self.queues =
-            (0..quota.accounts.len()).map(|id| Queue { is_strict: is_strict(id), ..Queue::default() }).collect();
-        let had_strict_queue = std::mem::replace(&mut self.has_strict_queue, self.queues.iter().any(|it| it.is_strict));
+            (0..quota.accounts.len()).map(|id| Queue { discipline: discipline(id), ..Queue::default() }).collect();
+        let had_strict_queue = std::mem::replace(&mut self.has_strict_queue, self.queues.iter().any(Queue::is_strict));
         self.agenda = Agenda::default();
         let groups: Vec<GroupId> = self.groups.iter().map(|(id, _)| id).collect();
         for &id in &groups {
@@ -134,7 +157,13 @@ impl Waiting {
 
     pub fn wake(&mut self, group: GroupId) {
         self.retries.withdraw(group);
+        self.held_up.withdraw(group);
         self.agenda.wake(group);
+    }
+
+    /// Wakes the groups that join the reservation `label`.
+    pub fn wake_joiners(&mut self, label: &str) {
+        self.joiners.get(label).cloned().into_iter().flatten().for_each(|group| self.wake(group));
     }
 
     pub fn wake_job(&mut self, job: &JobKey) {
@@ -147,18 +176,16 @@ impl Waiting {
     /// just freed does not go to a job which it would then preempt.
     pub fn wake_first_for_review(&mut self, queue: QueueId) {
         let mut front = self.queues[queue].heads.iter().take(8).map(|ticket| ticket.group);
-        if let Some(group) = front.find(|group| self.retries.effort(*group).is_some_and(|it| it <= review::BUDGET)) {
+        if let Some(group) = front.find(|group| self.retries.contains(*group)) {
             self.wake(group);
         }
     }
 
-    /// Records a failed try. With `retry`, the group is reviewed besides waiting at its gates.
-    pub fn park(&mut self, id: GroupId, reason: Reason, gates: Vec<Gate>, retry: Option<Effort>) {
+    /// Records a failed try.
+    pub fn park(&mut self, id: GroupId, reason: Reason, gates: Vec<Gate>) {
         self.agenda.park(id, gates);
-        match retry {
-            Some(effort) => self.retries.enrol(id, effort),
-            None => drop(self.retries.withdraw(id)),
-        }
+        self.retries.withdraw(id);
+        self.held_up.withdraw(id);
         self.set_reason(id, reason);
     }
 
@@ -166,15 +193,15 @@ impl Waiting {
     pub fn blocker(&self, queue: QueueId, rank: &Rank) -> Option<&Rank> {
         let blocker = match &self.hold {
             Some((job, _)) if queue == BUILT_IN => &self.jobs.get(job)?.rank,
-            _ => &self.queues[queue].heads.first().filter(|_| self.queues[queue].is_strict)?.rank,
+            _ => &self.queues[queue].heads.first().filter(|_| self.queues[queue].is_strict())?.rank,
         };
         (blocker < rank).then_some(blocker)
     }
 
     pub fn blocker_of(&self, job: &JobKey) -> Option<&Rank> {
         let waiter = self.jobs.get(job)?;
-        let route = &self.groups[waiter.group].route;
-        self.blocker(route.queue.filter(|_| route.is_in_line)?, &waiter.rank)
+        let group = &self.groups[waiter.group];
+        self.blocker(group.route.queue.filter(|_| group.route.is_in_line && !group.joins())?, &waiter.rank)
     }
 
     /// Lets nothing pass a job of the built-in queue for a while, unless it has had its turn at that.
@@ -208,7 +235,8 @@ impl Waiting {
         // Age alone can admit a job only by bringing it to the head of a strict queue.
         let aging = (self.has_strict_queue && !self.aging.is_empty()).then(|| self.now + Duration::from_secs(1));
         let (alarm, hold) = (self.alarms.first().map(|(at, _)| *at), self.hold.as_ref().map(|(_, until)| *until));
-        [alarm, hold, aging, self.retries.next_wake(), self.rechecks.next_wake()].into_iter().flatten().min()
+        let reviews = [&self.retries, &self.rechecks, &self.held_up].map(Review::next_wake);
+        [alarm, hold, aging].into_iter().chain(reviews).flatten().min()
     }
 
     fn end_hold(&mut self) {
@@ -259,6 +287,9 @@ impl Waiting {
         let key = Arc::new(key);
         let id = self.groups.insert(Group::new(key.clone(), Route::new(&key, quota, fleet)));
         self.by_namespace.entry(key.namespace.clone()).or_default().insert(id);
+        if let Some(name) = &key.demand.reservation {
+            self.joiners.entry(label(&key.namespace, name)).or_default().insert(id);
+        }
         self.ids.insert(key, id);
         self.enqueue(id);
         id
@@ -285,6 +316,11 @@ impl Waiting {
         if let Some(queue) = route.queue {
             self.queues[queue].groups.remove(&id);
         }
+        if let Some(label) = key.demand.reservation.as_ref().map(|name| label(&key.namespace, name))
+            && self.joiners.get_mut(&label).is_some_and(|groups| groups.remove(&id) && groups.is_empty())
+        {
+            self.joiners.remove(&label);
+        }
         self.rechecks.withdraw(id);
         self.unreported_groups.remove(&id);
     }
@@ -293,7 +329,7 @@ impl Waiting {
     fn refresh(&mut self, id: GroupId) {
         let Group { route, line, .. } = &self.groups[id];
         let place = route.queue.filter(|_| route.is_in_line).zip(line.first());
-        let ticket = place.map(|(queue, rank)| Ticket { rank: rank.clone(), queue, group: id });
+        let ticket = place.map(|(queue, rank)| self.ticket(rank, queue, id));
         if let Some(refusal) = route.refusal.clone() {
             self.set_reason(id, refusal);
         }
@@ -303,20 +339,29 @@ impl Waiting {
     fn set_ticket(&mut self, id: GroupId, ticket: Option<Ticket>) {
         let old = self.agenda.ticket(id).cloned();
         let Some(queue) = ticket.as_ref().or(old.as_ref()).filter(|_| old != ticket).map(|it| it.queue) else { return };
-        let Queue { heads, is_strict, .. } = &mut self.queues[queue];
-        let first = |heads: &BTreeSet<Ticket>| heads.first().filter(|_| *is_strict).cloned();
-        let first_before = first(heads);
-        if let Some(old) = &old {
-            heads.remove(old);
+        let first = |queue: &Queue| queue.heads.first().filter(|_| queue.is_strict()).cloned();
+        let first_before = first(&self.queues[queue]);
+        if !self.groups[id].joins() {
+            self.queues[queue].replace(old.as_ref(), ticket.as_ref(), self.groups[id].route.area);
+            self.note_reordered(queue);
         }
-        heads.extend(ticket.clone());
-        let first_after = first(heads);
+        let first_after = first(&self.queues[queue]);
 
-        // Gates hold for any job of the group, but another job may have more right to preempt, or may pass the hold.
-        let needs_a_try = self.retries.withdraw(id) || old.is_none() || (queue == BUILT_IN && self.hold.is_some());
+        // Gates hold for any job of the group, but a better one may have more right to preempt, or may pass the hold.
+        let is_better = ticket.as_ref().is_some_and(|new| old.as_ref().is_none_or(|old| new < old));
+        let is_held = queue == BUILT_IN && self.hold.is_some();
+        let needs_a_try =
+            old.is_none() || is_held || (is_better && (self.retries.contains(id) || self.held_up.contains(id)));
         match ticket {
             Some(ticket) => self.agenda.seat(ticket),
-            None => self.agenda.unseat(id),
+            None => {
+                self.agenda.unseat(id);
+                self.retries.withdraw(id);
+                self.held_up.withdraw(id);
+            }
+        }
+        if self.retries.contains(id) {
+            self.retries.stir();
         }
         if needs_a_try {
             self.wake(id);

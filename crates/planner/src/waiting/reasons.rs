@@ -35,12 +35,15 @@ impl Waiting {
         if self.groups[id].reason.as_deref() != Some(&reason) {
             self.groups[id].reason = Some(Arc::new(reason));
             self.unreported_groups.insert(id);
+            self.groups[id].route.queue.into_iter().for_each(|queue| self.note_reordered(queue));
         }
     }
 
     fn reason_of(&self, waiter: &Waiter) -> Option<&Arc<Reason>> {
         let group = &self.groups[waiter.group];
-        let is_behind = |queue: usize| self.queues[queue].is_strict && self.blocker(queue, &waiter.rank).is_some();
+        let is_behind = |queue: usize| {
+            self.queues[queue].is_strict() && !group.joins() && self.blocker(queue, &waiter.rank).is_some()
+        };
         match group.route.queue {
             _ if group.route.refusal.is_some() => group.reason.as_ref(),
             _ if waiter.is_resting => Some(&BACKING_OFF),
