@@ -1,6 +1,7 @@
 //! What one event costs, with the plan that follows it, on a full fleet and on a tenth of one.
 //!
-//! The cost is the thread's CPU time. Give numbers of clusters as arguments to run other sizes.
+//! The cost is the thread's CPU time. As arguments, numbers of clusters choose other sizes, and `--preemption` or
+//! `--no-preemption` only one of the two policies.
 
 mod workload;
 
@@ -13,9 +14,9 @@ use roadstead_planner::*;
 
 use self::workload::{NODES_PER_CLUSTER, QUEUES_PER_CLUSTER, Users, WAITING_PER_QUEUE};
 
-const EVENTS: usize = 200_000;
+const EVENTS: usize = 100_000;
 /// Events before measuring starts, for each cluster, so that the nodes are as fragmented as after long use.
-const WARM_UP: usize = 4_000;
+const WARM_UP: usize = 2_000;
 
 struct Bench {
     rng: Rng,
@@ -44,7 +45,7 @@ enum Event {
 }
 
 impl Bench {
-    fn new(clusters: usize) -> Self {
+    fn new(clusters: usize, preemption: bool) -> Self {
         let (mut rng, queues) = (Rng::with_seed(1), clusters * QUEUES_PER_CLUSTER);
         let mut planner = Planner::new(Options { fair_sharing: true, ..Options::default() });
         let clusters: Vec<ClusterName> = (0..clusters).map(|index| format!("cluster-{index}").into()).collect();
@@ -52,7 +53,7 @@ impl Bench {
             planner.put_cluster(Cluster::new(name.clone()));
             (0..NODES_PER_CLUSTER).for_each(|index| planner.put_node(name, workload::node(index)));
         }
-        planner.set_quota(workload::quota(queues));
+        planner.set_quota(workload::quota(queues, preemption));
         let users = Users::new(queues, &mut rng);
         let (now, jobs, admitted, pods, consequences, admissions, preemptions) = Default::default();
         Self { rng, now, planner, users, clusters, queues, jobs, admitted, pods, consequences, admissions, preemptions }
@@ -177,8 +178,8 @@ fn pods_of(job: &Job, allocation: &Allocation) -> Vec<Pod> {
 }
 
 /// Runs one size, prints its table, and returns the 99th percentile over all events.
-fn measure(clusters: usize) -> Duration {
-    let mut bench = Bench::new(clusters);
+fn measure(clusters: usize, preemption: bool) -> Duration {
+    let mut bench = Bench::new(clusters, preemption);
     bench.fill();
     for _ in 0..WARM_UP * clusters {
         let event = bench.next_event();
@@ -224,15 +225,24 @@ fn measure(clusters: usize) -> Duration {
 }
 
 fn main() {
+    let has_flag = |flag: &str| std::env::args().any(|argument| argument == flag);
     // `cargo test --all-targets` runs this too, unoptimized and without the flag.
-    if !std::env::args().any(|argument| argument == "--bench") {
+    if !has_flag("--bench") {
         return;
     }
     let asked: Vec<usize> =
         std::env::args().filter_map(|argument| argument.parse().ok()).filter(|it| *it > 0).collect();
-    let results: Vec<Duration> =
-        if asked.is_empty() { vec![10, 100] } else { asked }.into_iter().map(measure).collect();
-    if let [small, .., large] = results[..] {
-        println!("\nAt p99 the last size costs {:.2} times the first.", large.div_duration_f64(small));
+    let sizes = if asked.is_empty() { vec![10, 100] } else { asked };
+    for (preemption, title, unless) in
+        [(false, "No preemption", "--preemption"), (true, "Half of the queues preempt", "--no-preemption")]
+    {
+        if has_flag(unless) {
+            continue;
+        }
+        println!("\n== {title}");
+        let results: Vec<Duration> = sizes.iter().map(|clusters| measure(*clusters, preemption)).collect();
+        if let [small, .., large] = results[..] {
+            println!("\nAt p99 the last size costs {:.2} times the first.", large.div_duration_f64(small));
+        }
     }
 }

@@ -257,8 +257,8 @@ impl Set {
         let Some(request) = view.site.room().request(&kind.requests).filter(|_| spec.count > 0) else { return this };
 
         let mut consider = |id: NodeId, limit: u32| {
-            let limit = pods_in(&request, |column| view.free(id, column)).min(limit).min(kind.per_node);
-            let Some(node) = view.site.nodes.get(id).filter(|node| limit > 0 && kind.accepts(node)) else { return };
+            let limit = view.vacancies_on(id, kind, &request).min(limit);
+            let Some(node) = view.site.nodes.get(id).filter(|_| limit > 0) else { return };
             let preferred = spec.constraints.node_affinity.preferred.iter();
             let met = preferred.filter(|term| term.preference.matches(&node.name, &node.labels));
             let dislike = (kind.discouragements(node), Reverse(met.map(|term| i64::from(term.weight)).sum()));

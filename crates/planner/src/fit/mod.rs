@@ -10,9 +10,9 @@ mod view;
 use self::board::Board;
 use self::neighbours::Neighbours;
 pub use self::view::View;
-use crate::fleet::room::pods_in;
+use crate::fleet::room::Request;
 use crate::fleet::{NodeId, PodKind, SiteId, Tracked};
-use crate::{ClusterVerdict, Demand, PodSet, Shortfall};
+use crate::{ClusterVerdict, Demand, JobKey, PodSet, Shortfall};
 
 /// A job's pods, with their flavors chosen.
 #[derive(Clone, Copy)]
@@ -73,20 +73,39 @@ impl<'a> View<'a> {
     pub fn has_room_for(&self, gang: Gang) -> bool {
         let is_plain =
             |set: &PodSet| set.count > 0 && self.site.ceiling().is_none() && Neighbours::are_moot(self, gang);
-        let set = match &gang.demand.pod_sets[..] {
-            [set] if is_plain(set) => set,
-            _ => return self.place(gang).is_ok(),
+        match &gang.demand.pod_sets[..] {
+            [set] if is_plain(set) => self.check_limits(gang).is_ok() && self.vacancies(gang, 0) >= set.count.into(),
+            _ => self.place(gang).is_ok(),
+        }
+    }
+
+    /// How many pods of a set have room, rules between pods aside. Counting stops once there are enough.
+    pub fn vacancies(&self, gang: Gang, set: usize) -> u64 {
+        let Some(request) = self.site.room().request(&gang.kind(set).requests) else { return 0 };
+        let (mut nodes, mut found) = (self.likely_nodes(&request), 0);
+        while found < gang.demand.pod_sets[set].count.into()
+            && let Some(node) = nodes.next()
+        {
+            found += u64::from(self.vacancies_on(node, gang.kind(set), &request));
+        }
+        found
+    }
+
+    /// Supposes that `job` has left, and returns how many [`Self::vacancies`] that adds.
+    pub fn remove_for(&mut self, job: &JobKey, gang: Gang, set: usize) -> u64 {
+        let (kind, nodes) = (gang.kind(set), self.site.nodes_of(job));
+        let request = self.site.room().request(&kind.requests);
+        let count = |view: &Self| -> u64 {
+            let on = |node: &NodeId| request.as_ref().map_or(0, |request| view.vacancies_on(*node, kind, request));
+            nodes.iter().map(on).map(u64::from).sum()
         };
-        let (kind, mut left) = (gang.kind(0), set.count);
-        let Some(request) = self.site.room().request(&kind.requests) else { return false };
-        self.check_limits(gang).is_ok()
-            && self.likely_nodes(&request).any(|id| {
-                let pods = pods_in(&request, |column| self.free(id, column)).min(kind.per_node);
-                if pods > 0 && self.site.nodes.get(id).is_some_and(|node| kind.accepts(node)) {
-                    left = left.saturating_sub(pods);
-                }
-                left == 0
-            })
+        let before = count(self);
+        self.remove(job);
+        count(self) - before
+    }
+
+    fn vacancies_on(&self, node: NodeId, kind: &PodKind, request: &Request) -> u32 {
+        kind.vacancies(self.site.nodes.get(node), request, |column| self.free(node, column))
     }
 
     /// The outcome of [`Self::place`], with its figures.

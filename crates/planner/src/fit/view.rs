@@ -79,15 +79,14 @@ impl<'a> View<'a> {
         }
         let occupancy = &self.site.occupancy;
         let plain = (scope == Scope::All).then_some(&occupancy.plain);
+        let mut found = false;
         for (resident, nodes) in occupancy.repelling.iter().chain(plain.into_iter().flatten()) {
             if select(resident) {
+                found = true;
                 nodes.iter().for_each(|(node, pods)| count(resident, *node, *pods));
             }
         }
-        if scope == Scope::Repelling && occupancy.repelling.is_empty() {
-            return;
-        }
-        for (job, tenancy) in &self.absent {
+        for (job, tenancy) in self.absent.iter().take_while(|_| found) {
             for pod in self.site.pods_of(job).filter(|pod| select(&pod.resident)) {
                 count(&pod.resident, pod.node, -1);
             }

@@ -1,5 +1,6 @@
 //! The part of a pod's needs that can be judged from one node alone.
 
+use super::room::{Request, pods_in};
 use crate::model::has_all;
 use crate::{
     Constraints, Flavor, Labels, Node, NodeRule, NodeSelector, PodSet, Resources, Taint, TaintEffect, Toleration,
@@ -12,7 +13,7 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 pub struct PodKind {
     pub requests: Resources,
     /// The most that one node can take: 1 for pods that repel each other.
-    pub per_node: u32,
+    per_node: u32,
     selector: Labels,
     affinity: Option<NodeSelector>,
     flavors: Vec<(String, Labels)>,
@@ -34,8 +35,15 @@ impl PodKind {
         }
     }
 
-    /// Whether such a pod may run on `node`, room aside.
-    pub fn accepts(&self, node: &Node) -> bool {
+    /// How many such pods a node can take, given what is `free` on it by column.
+    pub fn vacancies(&self, node: Option<&Node>, request: &Request, free: impl Fn(usize) -> u64) -> u32 {
+        match pods_in(request, free) {
+            pods if pods > 0 && node.is_some_and(|node| self.accepts(node)) => pods.min(self.per_node),
+            _ => 0,
+        }
+    }
+
+    fn accepts(&self, node: &Node) -> bool {
         node.is_usable() && self.barring_taint(node).is_none() && self.selects(node)
     }
 

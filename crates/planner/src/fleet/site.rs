@@ -168,6 +168,13 @@ impl Site {
         self.owned.get(job).into_iter().flat_map(|nodes| nodes.values().flatten())
     }
 
+    /// The nodes on which a tenant has pods or open slots.
+    pub fn nodes_of(&self, job: &JobKey) -> BTreeSet<NodeId> {
+        let sets = self.tenants.get(job).into_iter().flat_map(|tenancy| &tenancy.sets);
+        let open = sets.flat_map(|set| &set.slots).filter(|slots| slots.open > 0).map(|slots| slots.node);
+        open.chain(self.owned.get(job).into_iter().flat_map(|nodes| nodes.keys().copied())).collect()
+    }
+
     /// Holds the room of an allocation.
     pub fn add_tenant(&mut self, job: &Job, allocation: &Allocation, hold: Hold) {
         let sets = job.demand.pod_sets.iter().enumerate().map(|(index, spec)| {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use slab::Slab;
 
-use super::room::{Request, pods_in};
+use super::room::Request;
 use super::{NodeId, PodKind, Site, SiteId};
 
 pub type KindId = usize;
@@ -102,8 +102,5 @@ impl Vacancies {
 }
 
 fn vacancies_on(site: &Site, node: NodeId, kind: &PodKind, request: &Request) -> u32 {
-    match pods_in(request, |column| site.room().free(node, column)) {
-        pods if pods > 0 && site.nodes.get(node).is_some_and(|node| kind.accepts(node)) => pods.min(kind.per_node),
-        _ => 0,
-    }
+    kind.vacancies(site.nodes.get(node), request, |column| site.room().free(node, column))
 }

@@ -33,6 +33,8 @@ pub struct Obstacles {
     /// Unless `needs_review` is set, the job cannot be admitted before one of these opens.
     pub gates: Vec<Gate>,
     pub needs_review: bool,
+    /// The search for victims did not look at every candidate.
+    pub was_cut_short: bool,
     pub effort: Effort,
     /// Whether some variant got past quota.
     had_quota: bool,
@@ -192,7 +194,7 @@ impl Obstacles {
 }
 
 /// The pod sets that have pods. The first is the likeliest to lack room, and so the best one to wait for.
-fn largest_first(group: &Group) -> Vec<usize> {
+pub(super) fn largest_first(group: &Group) -> Vec<usize> {
     let sets = &group.key.demand.pod_sets;
     let mut order: Vec<usize> = (0..sets.len()).filter(|set| sets[*set].count > 0).collect();
     order.sort_by_key(|set| Reverse((sets[*set].count, sets[*set].requests.get("cpu"))));

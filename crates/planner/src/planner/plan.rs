@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Planner;
 use super::admission::{Obstacles, Offer, Outcome};
+use super::victims::{CANDIDATE_EFFORT, Victims};
 use crate::fit::View;
 use crate::fleet::{Fleet, SiteId};
 use crate::quota::{BUILT_IN, Quota};
@@ -13,6 +14,8 @@ use crate::{Allocation, Decision, Eviction, Job, JobKey, PreemptionReason, Reaso
 
 /// What it costs to ask whether a job would fit an empty cluster.
 const RECHECK_EFFORT: Effort = 16;
+/// What it costs to wake a group and park it again.
+const RETRY_EFFORT: Effort = 8;
 
 impl Planner {
     /// Decides what to start and what to stop. The decisions are to be carried out in order.
@@ -56,10 +59,16 @@ impl Planner {
     fn start_reviews(&mut self, now: Time) -> bool {
         let mut due = Vec::new();
         while let Some(id) = self.waiting.rechecks.next(now) {
+            self.waiting.rechecks.spend(RECHECK_EFFORT);
             let before = self.waiting.groups[id].fits_when_empty.take();
             due.extend((before != Some(self.remember_fit_when_empty(id))).then_some(id));
         }
-        due.extend(std::iter::from_fn(|| self.waiting.retries.next(now)));
+        while let Some(id) = self.waiting.retries.next(now) {
+            let group = &mut self.waiting.groups[id];
+            group.is_under_review = true;
+            self.waiting.retries.spend(RETRY_EFFORT + group.review_effort);
+            due.push(id);
+        }
         due.iter().for_each(|group| self.waiting.wake(*group));
         !due.is_empty()
     }
@@ -97,9 +106,11 @@ impl Planner {
             return self.take_claimants_turn(ticket, now, decisions);
         }
         if let Some(reason) = self.barrier(ticket) {
-            return self.waiting.park(ticket.group, reason, Vec::new(), None);
+            return self.waiting.park(ticket.group, reason, Vec::new());
         }
-        match self.try_job(&job, group, ticket.queue) {
+        let outcome = self.try_job(&job, group, ticket.queue);
+        self.waiting.groups[ticket.group].is_under_review = false;
+        match outcome {
             Outcome::Admit(offer) => self.admit(ticket, &offer, now, decisions),
             Outcome::Preempt(offer, victims) => self.claim(ticket, offer, victims, now, decisions),
             Outcome::Wait(obstacles) => self.wait(ticket, obstacles),
@@ -130,7 +141,10 @@ impl Planner {
         let mut obstacles = Obstacles::default();
         match self.try_variant(group, claim.variant, &books, &mut obstacles) {
             Some(offer) => self.admit(ticket, &offer, now, decisions),
-            None => self.waiting.park(ticket.group, Reason::WaitingForVictims, Vec::new(), Some(obstacles.effort)),
+            None => {
+                self.waiting.park(ticket.group, Reason::WaitingForVictims, Vec::new());
+                self.waiting.retries.enrol(ticket.group);
+            }
         }
     }
 
@@ -156,14 +170,7 @@ impl Planner {
         self.notice_if_gone(&ticket.rank.job.key);
     }
 
-    fn claim(
-        &mut self,
-        ticket: &Ticket,
-        offer: Offer,
-        victims: Vec<(JobKey, Option<PreemptionReason>)>,
-        now: Time,
-        decisions: &mut Vec<Decision>,
-    ) {
+    fn claim(&mut self, ticket: &Ticket, offer: Offer, victims: Victims, now: Time, decisions: &mut Vec<Decision>) {
         let job: Arc<Job> = ticket.rank.job.clone();
         let holdings = victims.iter().filter_map(|(victim, _)| self.running.get(victim));
         let mut displaced: Vec<JobKey> =
@@ -200,14 +207,24 @@ impl Planner {
         if ticket.queue == BUILT_IN && !hold.is_zero() && reason.passes_by_itself() {
             self.waiting.hold_the_line(&ticket.rank.job.key, hold);
         }
-        self.waiting.park(ticket.group, reason, obstacles.gates, obstacles.needs_review.then_some(obstacles.effort));
+        self.waiting.park(ticket.group, reason, obstacles.gates);
+
+        let group = &mut self.waiting.groups[ticket.group];
+        if obstacles.was_cut_short {
+            let cohort = self.quota.accounts[self.quota.root(ticket.queue)].subtree.clone();
+            group.review_effort = cohort.map(|queue| CANDIDATE_EFFORT * self.running.count_in(queue) as Effort).sum();
+            self.waiting.retries.enrol_ahead(ticket.group);
+        } else if obstacles.needs_review {
+            group.review_effort = obstacles.effort;
+            self.waiting.retries.enrol(ticket.group);
+        }
     }
 
     fn remember_fit_when_empty(&mut self, id: GroupId) -> bool {
         self.waiting.groups[id].fits_when_empty.unwrap_or_else(|| {
             let fits = self.fits_when_empty(&self.waiting.groups[id]);
             self.waiting.groups[id].fits_when_empty = Some(fits);
-            self.waiting.rechecks.enrol(id, RECHECK_EFFORT);
+            self.waiting.rechecks.enrol(id);
             fits
         })
     }

@@ -1,6 +1,7 @@
 //! Whom a waiting job may preempt. Which of those it then does is up to [`victims`](super::victims).
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::Planner;
 use crate::quota::{AccountId, BUILT_IN, Books, Charge, LineId, Occupant, QueueId, Share, Tree};
@@ -38,6 +39,8 @@ pub struct Preemptor<'a> {
     pub queue: QueueId,
     pub charge: &'a Charge,
     pub policy: Preemption,
+    /// How many candidates of other queues, and of its own, are listed.
+    pub most: usize,
 }
 
 impl Planner {
@@ -104,7 +107,8 @@ impl<'a> Preemptor<'a> {
                 (self.borrowers_by_share(right, books), PreemptionReason::FairSharing)
             }
         };
-        let own = self.outranked().map(|holding| Candidate { holding, reason: PreemptionReason::Priority });
+        let own =
+            self.outranked().take(self.most).map(|holding| Candidate { holding, reason: PreemptionReason::Priority });
         others.into_iter().map(|holding| Candidate { holding, reason }).chain(own).collect()
     }
 
@@ -200,33 +204,31 @@ impl<'a> Preemptor<'a> {
     fn borrowers_by_seniority(&self, account: AccountId, books: &Books, highest: Option<i64>) -> Vec<&'a Holding> {
         let is_low_enough = |it: &&Holding| highest.is_none_or(|highest| i64::from(it.job.priority) <= highest);
         let of = |queue| self.covered_in(queue, self.policy.reclaim_within_cohort).take_while(is_low_enough);
-        let mut jobs: Vec<&Holding> = self.borrowing_queues(account, books).into_iter().flat_map(of).collect();
-        jobs.sort_by_cached_key(|it| it.seniority());
-        jobs
+        let queues =
+            self.borrowing_queues(account, books).into_iter().map(|queue| of(queue).map(|it| (it.seniority(), it)));
+        merge(queues).take(self.most).collect()
     }
 
     /// Sorted by the share that a job's queue has once those before it are gone, so that the richest gives first.
     fn borrowers_by_share(&self, right: Right, books: &Books) -> Vec<&'a Holding> {
         let quota = &self.planner.quota;
-        let mut jobs: Vec<((Share, Share), &Holding)> = Vec::new();
-        for queue in self.borrowing_queues(self.queue, books) {
+        let queues = self.borrowing_queues(self.queue, books).into_iter().filter_map(|queue| {
             let (mut books, theirs) = (books.clone(), quota.side(queue, self.queue));
             let ours = books.share_with(quota.side(self.queue, queue), self.charge);
             if ours > books.share(theirs) || (matches!(right, Right::FairAtPresent) && ours == books.share(theirs)) {
-                continue;
+                return None;
             }
             let mut shares = (Share::MAX, Share::MAX);
-            for holding in self.covered_in(queue, self.policy.reclaim_within_cohort) {
+            Some(self.covered_in(queue, self.policy.reclaim_within_cohort).map(move |holding| {
                 // Past the job's own share the order no longer matters, but a later job may be the one that makes room.
-                if shares.0 > ours {
+                if shares.0 >= ours {
                     shares = (books.share(theirs), books.share(queue));
                     books.remove(&holding.charge);
                 }
-                jobs.push((shares, holding));
-            }
-        }
-        jobs.sort_by_key(|(shares, it)| (Reverse(*shares), it.job.priority, Reverse(it.allocation.start)));
-        jobs.into_iter().map(|(_, holding)| holding).collect()
+                ((Reverse(shares), holding.seniority()), holding)
+            }))
+        });
+        merge(queues).take(self.most).collect()
     }
 
     /// Asks each tree that is short, or every tree if it is nodes that are.
@@ -245,6 +247,7 @@ impl<'a> Preemptor<'a> {
         let mut candidates: Vec<_> =
             covered.filter_map(|(holding, it)| Some(Candidate { holding, reason: it? })).collect();
         candidates.sort_by_key(|it| it.reason != PreemptionReason::Reclaim);
+        candidates.truncate(self.most);
         candidates
     }
 
@@ -272,4 +275,15 @@ impl<'a> Preemptor<'a> {
         };
         running.iter().zip(occupants).zip(seats).map(reason).collect()
     }
+}
+
+/// Merges lists that are sorted by a unique key, reading no further than is asked for.
+fn merge<K: Ord, T, L: Iterator<Item = (K, T)>>(lists: impl Iterator<Item = L>) -> impl Iterator<Item = T> {
+    let front = |mut list: L| list.next().map(|(key, item)| (key, (item, list)));
+    let mut fronts: BTreeMap<K, (T, L)> = lists.filter_map(front).collect();
+    std::iter::from_fn(move || {
+        let (_, (item, rest)) = fronts.pop_first()?;
+        fronts.extend(front(rest));
+        Some(item)
+    })
 }

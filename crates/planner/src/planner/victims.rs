@@ -2,11 +2,13 @@
 //! and real nodes.
 //!
 //! Jobs that are stopping anyway count as gone from the start, so nobody is preempted for a need that is already met.
+//! A first search looks only at the likeliest candidates. The full search is made under review, where it is rationed.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Planner;
-use super::admission::{Obstacles, Offer, PLACEMENT_EFFORT};
+use super::admission::{Obstacles, Offer, PLACEMENT_EFFORT, largest_first};
 use super::rights::{Candidate, Preemptor, Right};
 use crate::fit::{Gang, Placement, View};
 use crate::fleet::SiteId;
@@ -16,7 +18,12 @@ use crate::waiting::{Effort, Group, Variant};
 use crate::{Job, JobKey, PreemptionReason};
 
 /// How many sets of victims that make room may turn out to break the rules before the search gives up.
-const FALSE_LEADS: usize = 8;
+const FALSE_LEADS: usize = 4;
+
+/// How many candidates of other queues, and of its own, a job considers when it is not under review.
+const QUICK_CANDIDATES: usize = 32;
+/// What it costs to consider one candidate.
+pub const CANDIDATE_EFFORT: Effort = 2;
 
 /// The jobs to wait for. One without a reason is stopping already.
 pub type Victims = Vec<(JobKey, Option<PreemptionReason>)>;
@@ -35,13 +42,25 @@ struct Search<'a> {
     /// With the stopping jobs taken off.
     books: Books<'a>,
     effort: Effort,
+    /// Whether the right turned out not to cover a candidate.
+    was_refused: Cell<bool>,
+}
+
+/// Victims with whom the job fits, though perhaps more than it needs.
+struct Solution {
+    placement: Placement,
+    victims: Vec<Index>,
+    /// Those without whom it has no room. They are sorted.
+    for_room: Vec<Index>,
 }
 
 /// The victims gathered so far on one cluster.
 struct Clearing<'a> {
     view: View<'a>,
     victims: Vec<Index>,
-    /// How many there were when the job was last tried here.
+    /// How many pods of the job's largest set now have room.
+    vacancies: u64,
+    /// How many victims there were when the job was last tried here.
     tried_with: usize,
 }
 
@@ -60,16 +79,24 @@ impl Planner {
         if group.fits_when_empty == Some(false) {
             return None;
         }
-        let preemptor = Preemptor { planner: self, job, queue, charge: &variant.charge, policy };
+        let most = if group.is_under_review { usize::MAX } else { QUICK_CANDIDATES };
+        let preemptor = Preemptor { planner: self, job, queue, charge: &variant.charge, policy, most };
         let books = self.quota.books();
+        let mut was_fair_enough = false;
         preemptor.rights(&books).into_iter().find_map(|right| {
+            // The looser test of fairness can do better only where the stricter one turned a victim down.
+            if matches!(right, Right::FairAtPresent) && was_fair_enough {
+                return None;
+            }
             let candidates = preemptor.candidates(right, &books);
-            obstacles.effort += 1 + candidates.len() as Effort / 2;
+            obstacles.effort += 1 + CANDIDATE_EFFORT * candidates.len() as Effort;
+            obstacles.was_cut_short |= candidates.len() >= most;
             if candidates.is_empty() {
                 return None;
             }
             let mut search = Search::new(&preemptor, right, group, variant, candidates);
             let found = search.run();
+            was_fair_enough = matches!(right, Right::FairAfterwards) && !search.was_refused.get();
             obstacles.effort += search.effort;
             let (placement, victims) = found.filter(|(_, victims)| !victims.is_empty())?;
             let victims = victims.into_iter().map(|it| (search.jobs[it].0.job.key.clone(), search.jobs[it].1));
@@ -94,18 +121,21 @@ impl<'a> Search<'a> {
         let (stopping, mut books) = (jobs.len(), quota.books());
         jobs.iter().for_each(|(holding, _)| books.remove(&holding.charge));
         jobs.extend(candidates.iter().filter(|it| !it.holding.is_stopping).map(|it| (it.holding, Some(it.reason))));
-        Self { preemptor, right, group, variant, jobs, stopping, books, effort: 0 }
+        Self { preemptor, right, group, variant, jobs, stopping, books, effort: 0, was_refused: Cell::new(false) }
     }
 
     fn run(&mut self) -> Option<(Placement, Vec<Index>)> {
         let for_quota = self.complete(Vec::new()).ok()?;
-        let (placement, victims) = match self.place_without(&for_quota) {
-            Some(placement) => (placement, for_quota),
+        let Solution { placement, victims, for_room } = match self.place_without(&for_quota) {
+            Some(placement) => Solution { placement, victims: for_quota, for_room: Vec::new() },
             None => self.make_room()?,
         };
+        self.effort += PLACEMENT_EFFORT * victims.len() as Effort;
         // A victim that was added for its quota may be the very pod that the job has to be near.
         let is_good = self.view(placement.site, &victims).confirms(self.gang(), &placement);
-        is_good.then(|| self.spare_the_rest(placement, (0..self.stopping).chain(victims).collect()))
+        // Once others go for their quota as well, even a victim that made room might be spared.
+        let settled = if victims.len() == for_room.len() { for_room } else { Vec::new() };
+        is_good.then(|| self.spare_the_rest(placement, (0..self.stopping).chain(victims).collect(), &settled))
     }
 
     /// Adds to `victims` until the quota fits. The error is the one of them that the rules protect, if that is why not.
@@ -113,7 +143,13 @@ impl<'a> Search<'a> {
         let (preemptor, mut books) = (self.preemptor, self.books.clone());
         let take = |index: Index, books: &mut Books| {
             let holding = self.jobs[index].0;
-            preemptor.may_take(self.right, holding, books).then(|| books.remove(&holding.charge)).is_some()
+            let is_covered = preemptor.may_take(self.right, holding, books);
+            if is_covered {
+                books.remove(&holding.charge);
+            } else {
+                self.was_refused.set(true);
+            }
+            is_covered
         };
         if let Some(protected) = victims.iter().find(|index| !take(**index, &mut books)) {
             return Err(Some(*protected));
@@ -151,35 +187,40 @@ impl<'a> Search<'a> {
     }
 
     /// Takes the candidates in order, each on its own cluster, until one cluster has room.
-    fn make_room(&mut self) -> Option<(Placement, Vec<Index>)> {
+    fn make_room(&mut self) -> Option<Solution> {
         let sites = self.group.sites(&self.preemptor.planner.fleet);
         let useful: Vec<Index> =
             (self.stopping..self.jobs.len()).filter(|it| sites.contains(self.jobs[*it].0.site)).collect();
         let last_on: BTreeMap<SiteId, Index> = useful.iter().map(|index| (self.jobs[*index].0.site, *index)).collect();
         let mut clearings: BTreeMap<SiteId, Clearing> = BTreeMap::new();
+        let (gang, largest) = (self.gang(), *largest_first(self.group).first()?);
         let mut false_leads = 0;
 
         for index in useful {
             let Holding { job, site, .. } = self.jobs[index].0;
-            let new = || Clearing { view: self.view(*site, &[]), victims: Vec::new(), tried_with: 0 };
-            let clearing = clearings.entry(*site).or_insert_with(new);
-            clearing.view.remove(&job.key);
+            let clearing = clearings.entry(*site).or_insert_with(|| {
+                let view = self.view(*site, &[]);
+                Clearing { vacancies: view.vacancies(gang, largest), view, victims: Vec::new(), tried_with: 0 }
+            });
+            clearing.vacancies += clearing.view.remove_for(&job.key, gang, largest);
             clearing.victims.push(index);
+            let may_fit = clearing.vacancies >= gang.demand.pod_sets[largest].count.into()
+                || clearing.view.site.ceiling().is_some();
             // Trying after every victim would be quadratic. Any too many are spared afterwards.
-            if clearing.victims.len() <= clearing.tried_with + clearing.tried_with / 4 && last_on[site] != index {
+            let is_due =
+                clearing.victims.len() > clearing.tried_with + clearing.tried_with / 4 || last_on[site] == index;
+            if !may_fit || !is_due {
                 continue;
             }
             clearing.tried_with = clearing.victims.len();
-            self.effort += 1 + clearing.victims.len() as Effort / 4;
+            self.effort += PLACEMENT_EFFORT + clearing.victims.len() as Effort;
 
-            while let Ok(mut placement) = clearing.view.place(self.gang()) {
-                let mut view = clearing.view.clone();
-                let mut needed = clearing.victims.iter().rev().copied().collect::<Vec<_>>();
-                needed.retain(|index| !self.leaves_room(*index, &mut view, &mut placement));
-                needed.reverse();
+            while let Ok(mut placement) = clearing.view.place(gang) {
+                let needed = self.needed_for(&mut placement, &clearing.victims);
+                self.effort += PLACEMENT_EFFORT * needed.len() as Effort;
                 false_leads += 1;
-                match self.complete(needed) {
-                    Ok(victims) => return Some((placement, victims)),
+                match self.complete(needed.clone()) {
+                    Ok(victims) => return Some(Solution { placement, victims, for_room: needed }),
                     Err(_) if false_leads == FALSE_LEADS => return None,
                     Err(None) => break,
                     Err(Some(protected)) => {
@@ -192,15 +233,38 @@ impl<'a> Search<'a> {
         None
     }
 
-    /// Spares every victim that the job can do without, the most deserving first.
-    fn spare_the_rest(&self, mut placement: Placement, mut victims: Vec<Index>) -> (Placement, Vec<Index>) {
+    /// Those of `victims` without whom there is no room, where `placement` fits once all have gone.
+    fn needed_for(&self, placement: &mut Placement, victims: &[Index]) -> Vec<Index> {
+        // Usually only the jobs on the chosen nodes matter, and the rest can be spared at a stroke.
+        let chosen: BTreeSet<_> = placement.nodes.iter().flatten().flatten().map(|(node, _)| *node).collect();
+        let site = &self.preemptor.planner.fleet[placement.site];
+        let is_in_the_way = |index: &Index| !site.nodes_of(&self.jobs[*index].0.job.key).is_disjoint(&chosen);
+        let mut needed: Vec<Index> = victims.iter().copied().filter(is_in_the_way).collect();
+        let mut view = self.view(placement.site, &needed);
+        if !view.confirms(self.gang(), placement) {
+            (needed, view) = (victims.to_vec(), self.view(placement.site, victims));
+        }
+        needed.reverse();
+        needed.retain(|index| !self.leaves_room(*index, &mut view, placement));
+        needed.reverse();
+        needed
+    }
+
+    /// Spares every victim that the job can do without, the most deserving first. `settled` are known to be needed.
+    fn spare_the_rest(
+        &self,
+        mut placement: Placement,
+        mut victims: Vec<Index>,
+        settled: &[Index],
+    ) -> (Placement, Vec<Index>) {
         let (mut books, mut view) = (self.books.clone(), self.view(placement.site, &victims));
         victims.iter().filter(|it| **it >= self.stopping).for_each(|it| books.remove(&self.jobs[*it].0.charge));
         victims.reverse();
         victims.retain(|&index| {
             let charge = &self.jobs[index].0.charge;
             books.add(charge);
-            let is_spared = self.preemptor.lacking(self.right, &books).is_empty()
+            let is_spared = settled.binary_search(&index).is_err()
+                && self.preemptor.lacking(self.right, &books).is_empty()
                 && self.leaves_room(index, &mut view, &mut placement);
             if !is_spared {
                 books.remove(charge);
@@ -218,16 +282,17 @@ impl<'a> Search<'a> {
             return true;
         }
         view.put_back(&job.key);
-        if placement.nodes.is_some() && view.confirms(self.gang(), placement) {
+        let (gang, is_elastic) = (self.gang(), view.site.ceiling().is_some());
+        let has_vacancies = |set: usize| view.vacancies(gang, set) >= gang.demand.pod_sets[set].count.into();
+        let may_fit = is_elastic || (0..gang.kinds.len()).all(has_vacancies);
+        if may_fit && placement.nodes.is_some() && view.confirms(gang, placement) {
             return true;
         }
-        match view.place(self.gang()) {
-            Ok(other) => *placement = other,
-            Err(_) => {
-                view.remove(&job.key);
-                return false;
-            }
-        }
+        let Some(other) = may_fit.then(|| view.place(gang).ok()).flatten() else {
+            view.remove(&job.key);
+            return false;
+        };
+        *placement = other;
         true
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use super::{Rank, Route};
+use super::{Effort, Rank, Route};
 use crate::fleet::{Fleet, SiteSet};
 use crate::quota::Quota;
 use crate::{Demand, Job, JobKey, Labels, Reason};
@@ -34,6 +34,10 @@ pub struct Group {
     pub reason: Option<Arc<Reason>>,
     /// Whether it would fit some cluster that had no other pods, once that has been asked.
     pub fits_when_empty: Option<bool>,
+    /// Its next try has been paid for by a review, and may take as long as it needs.
+    pub is_under_review: bool,
+    /// What its next review is expected to cost.
+    pub review_effort: Effort,
     pub(super) sites: OnceLock<SiteSet>,
 }
 
@@ -54,7 +58,17 @@ impl GroupKey {
 impl Group {
     pub fn new(key: Arc<GroupKey>, route: Route) -> Self {
         let (line, resting, sites) = Default::default();
-        Self { key, route, line, resting, reason: None, fits_when_empty: None, sites }
+        Self {
+            key,
+            route,
+            line,
+            resting,
+            reason: None,
+            fits_when_empty: None,
+            is_under_review: false,
+            review_effort: 0,
+            sites,
+        }
     }
 
     /// The clusters that it could run on if they had room.

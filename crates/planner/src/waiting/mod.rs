@@ -147,18 +147,15 @@ impl Waiting {
     /// just freed does not go to a job which it would then preempt.
     pub fn wake_first_for_review(&mut self, queue: QueueId) {
         let mut front = self.queues[queue].heads.iter().take(8).map(|ticket| ticket.group);
-        if let Some(group) = front.find(|group| self.retries.effort(*group).is_some_and(|it| it <= review::BUDGET)) {
+        if let Some(group) = front.find(|group| self.retries.contains(*group)) {
             self.wake(group);
         }
     }
 
-    /// Records a failed try. With `retry`, the group is reviewed besides waiting at its gates.
-    pub fn park(&mut self, id: GroupId, reason: Reason, gates: Vec<Gate>, retry: Option<Effort>) {
+    /// Records a failed try.
+    pub fn park(&mut self, id: GroupId, reason: Reason, gates: Vec<Gate>) {
         self.agenda.park(id, gates);
-        match retry {
-            Some(effort) => self.retries.enrol(id, effort),
-            None => drop(self.retries.withdraw(id)),
-        }
+        self.retries.withdraw(id);
         self.set_reason(id, reason);
     }
 
@@ -312,11 +309,19 @@ impl Waiting {
         heads.extend(ticket.clone());
         let first_after = first(heads);
 
-        // Gates hold for any job of the group, but another job may have more right to preempt, or may pass the hold.
-        let needs_a_try = self.retries.withdraw(id) || old.is_none() || (queue == BUILT_IN && self.hold.is_some());
+        // Gates hold for any job of the group, but a better one may have more right to preempt, or may pass the hold.
+        let is_better = ticket.as_ref().is_some_and(|new| old.as_ref().is_none_or(|old| new < old));
+        let is_held = queue == BUILT_IN && self.hold.is_some();
+        let needs_a_try = old.is_none() || is_held || (is_better && self.retries.contains(id));
         match ticket {
             Some(ticket) => self.agenda.seat(ticket),
-            None => self.agenda.unseat(id),
+            None => {
+                self.agenda.unseat(id);
+                self.retries.withdraw(id);
+            }
+        }
+        if self.retries.contains(id) {
+            self.retries.stir();
         }
         if needs_a_try {
             self.wake(id);

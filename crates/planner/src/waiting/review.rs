@@ -15,15 +15,18 @@ use crate::Time;
 pub type Effort = i64;
 
 /// The most that can be saved up, and so the most that one plan spends.
-pub const BUDGET: Effort = 256;
+const BUDGET: Effort = 256;
 /// What each millisecond adds.
 const INCOME: Effort = 32;
 
+/// Numbers below this one are for groups that go ahead of the line.
+const FIRST_NUMBER: u64 = 1 << 63;
+
 pub struct Review {
-    /// In the order of enrolment, with what the last look cost.
-    line: BTreeMap<u64, (GroupId, Effort)>,
+    /// In the order of enrolment.
+    line: BTreeMap<u64, GroupId>,
     numbers: FxHashMap<GroupId, u64>,
-    next_number: u64,
+    enrolments: u64,
     /// Groups with a lower number have not seen the latest change.
     stale_below: u64,
     credit: Effort,
@@ -33,16 +36,19 @@ pub struct Review {
 impl Default for Review {
     fn default() -> Self {
         let (line, numbers, credited_at) = Default::default();
-        Self { line, numbers, next_number: 0, stale_below: 0, credit: BUDGET, credited_at }
+        Self { line, numbers, enrolments: 0, stale_below: FIRST_NUMBER, credit: BUDGET, credited_at }
     }
 }
 
 impl Review {
-    pub fn enrol(&mut self, group: GroupId, effort: Effort) {
-        self.withdraw(group);
-        self.line.insert(self.next_number, (group, effort));
-        self.numbers.insert(group, self.next_number);
-        self.next_number += 1;
+    /// Makes a group due after the next change.
+    pub fn enrol(&mut self, group: GroupId) {
+        self.insert(group, FIRST_NUMBER + self.enrolments);
+    }
+
+    /// Makes a group due now, ahead of those that wait for a change.
+    pub fn enrol_ahead(&mut self, group: GroupId) {
+        self.insert(group, self.enrolments);
     }
 
     /// Returns whether the group was enrolled.
@@ -50,25 +56,28 @@ impl Review {
         self.numbers.remove(&group).and_then(|number| self.line.remove(&number)).is_some()
     }
 
-    /// What the last look at an enrolled group cost.
-    pub fn effort(&self, group: GroupId) -> Option<Effort> {
-        Some(self.line.get(self.numbers.get(&group)?)?.1)
+    pub fn contains(&self, group: GroupId) -> bool {
+        self.numbers.contains_key(&group)
     }
 
     /// Something has changed, so every enrolled group is due.
     pub fn stir(&mut self) {
-        self.stale_below = self.next_number;
+        self.stale_below = FIRST_NUMBER + self.enrolments;
     }
 
-    /// Withdraws and returns the next group that is due, if the budget allows.
+    /// Withdraws and returns the next group that is due, if there is anything left to spend.
     pub fn next(&mut self, now: Time) -> Option<GroupId> {
         let income = now.0.saturating_sub(self.credited_at.0).max(0).saturating_mul(INCOME);
         self.credit = self.credit.saturating_add(income).min(BUDGET);
         self.credited_at = now;
-        let (group, effort) = self.first_due().filter(|_| self.credit > 0)?;
-        self.credit -= effort;
+        let group = self.first_due().filter(|_| self.credit > 0)?;
         self.withdraw(group);
         Some(group)
+    }
+
+    /// Pays for a look in advance. A long one runs into debt, and delays the next.
+    pub fn spend(&mut self, effort: Effort) {
+        self.credit -= effort;
     }
 
     /// When the budget will be full again, if a group is waiting for it.
@@ -76,7 +85,14 @@ impl Review {
         self.first_due().map(|_| Time(self.credited_at.0.saturating_add((BUDGET - self.credit) / INCOME + 1)))
     }
 
-    fn first_due(&self) -> Option<(GroupId, Effort)> {
-        self.line.range(..self.stale_below).next().map(|(_, entry)| *entry)
+    fn first_due(&self) -> Option<GroupId> {
+        self.line.range(..self.stale_below).next().map(|(_, group)| *group)
+    }
+
+    fn insert(&mut self, group: GroupId, number: u64) {
+        self.withdraw(group);
+        self.line.insert(number, group);
+        self.numbers.insert(group, number);
+        self.enrolments += 1;
     }
 }
