@@ -1,0 +1,20 @@
+//! Tests of the whole product on sandboxes of real Kubernetes, one file a feature.
+
+mod appwrapper;
+mod authority;
+mod bad_input;
+mod chaos;
+mod commands;
+mod compat;
+mod demo;
+mod dispatch;
+mod fit;
+mod gangs;
+mod jobs;
+mod mcad;
+mod members;
+mod operations;
+mod placement;
+mod preemption;
+mod quota;
+mod sandbox;
