@@ -37,6 +37,11 @@ pub trait FleetObserver: Send + Sync + 'static {
 
     /// An anchor appeared, began to be deleted, or is gone.
     fn anchor_changed(&self, _cluster: &ClusterName, _anchor: &Anchor) {}
+
+    /// Whether something holds room there, or may. A job has no anchor at first, and a member must not leave under it.
+    fn has_work_on(&self, _name: &ClusterName) -> bool {
+        false
+    }
 }
 
 /// The hub and its members.
@@ -188,6 +193,11 @@ impl Fleet {
     /// Whether this process may write.
     pub fn fence(&self) -> &Fence {
         &self.fence
+    }
+
+    pub(crate) fn has_work_on(&self, name: &ClusterName) -> bool {
+        let observers = self.observers.read().clone();
+        observers.iter().any(|observer| observer.has_work_on(name))
     }
 
     /// Tells `observer` of the present clusters, and from then on of every change.

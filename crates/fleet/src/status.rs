@@ -4,6 +4,7 @@
 //! one never had work, and may go at once.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context as _;
 use jiff::Timestamp;
@@ -22,15 +23,21 @@ use crate::{FINALIZER, Fleet, IDENTITY_KEY};
 /// The last anchors of a leaving member are checked by a call to it, so one slow member must not hold the only worker.
 const WORKERS: usize = 4;
 
+/// Observers do not say when their last work has left a member, so they are asked.
+const LEAVING_POLL: Duration = Duration::from_millis(500);
+
 pub(crate) async fn write_while_leader(fleet: Arc<Fleet>, shutdown: Shutdown) {
     fleet.fence().opened().await;
     let handler = |name: String| {
         let fleet = fleet.clone();
         async move {
+            let is_leaving = fleet.cluster(&name).is_some_and(|cluster| cluster.is_leaving());
             match reconcile(&fleet, &name).await {
                 // The watch will bring the newer version, and with it another turn.
                 Err(error) if error.is_conflict() || error.is_not_found() => Ok(None),
-                outcome => outcome.map(|()| None).with_context(|| format!("cannot update MemberCluster `{name}`")),
+                outcome => outcome
+                    .map(|()| is_leaving.then_some(LEAVING_POLL))
+                    .with_context(|| format!("cannot update MemberCluster `{name}`")),
             }
         }
     };
@@ -84,7 +91,9 @@ async fn has_no_work(fleet: &Fleet, cluster: &Cluster) -> Result<bool, ApiError>
         (Some(Problem::Duplicate(first)), _) => {
             Ok(fleet.cluster(&first).is_some_and(|first| first.settings().identity == cluster.settings().identity))
         }
-        (None, Some(anchors)) if cluster.is_leaving() => anchors.are_gone_for_good().await,
+        (None, Some(anchors)) if cluster.is_leaving() && !fleet.has_work_on(cluster.name()) => {
+            anchors.are_gone_for_good().await
+        }
         _ => Ok(false),
     }
 }

@@ -96,7 +96,7 @@ pub(crate) struct Signals {
     pub(crate) usage_changed: Notify,
     pub(crate) quota_loaded: SetOnce<()>,
     synced: SetOnce<()>,
-    opened: SetOnce<()>,
+    pub(crate) opened: SetOnce<()>,
 }
 
 impl Ledger {

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 /// Something that is put up with for a while.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Trouble {
+    CreationFails,
     PodsMissing,
     TooFewRunning,
     NoneScheduled,

@@ -29,23 +29,27 @@ pub mod webhook;
 mod workload;
 mod wrapper;
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use roadstead_access::{Reviewer, Seal};
 use roadstead_api::names;
 use roadstead_fleet::Fleet;
 use roadstead_ledger::Ledger;
-use roadstead_planner::JobKey;
-use roadstead_runtime::{Events, Fence, Metrics, Raw, Resource, Rights, Scope, Shutdown, Urgency, Watch, WorkQueue};
+use roadstead_planner::{ClusterName, JobKey};
+use roadstead_runtime::{
+    Events, Fence, Metrics, ObjectKey, Raw, Resource, Rights, Scope, Shutdown, Urgency, Watch, WorkQueue,
+};
 use tokio::sync::Notify;
 
 use crate::attempt::ObjectIndex;
 use crate::metrics::QueueMetrics;
-use crate::registry::Registry;
+use crate::registry::{ORPHANED_AFTER, Registry};
 use crate::signals::{JobSignals, Signals};
 use crate::workload::{Kind, Stage, Workload};
 use crate::wrapper::{NodeAlarms, SettingsStore};
@@ -96,6 +100,8 @@ pub struct Queue {
     authority: Option<Authority>,
     metrics: QueueMetrics,
     started: Timestamp,
+    /// When each cluster last left the fleet, as far as this process saw.
+    left: Mutex<HashMap<ClusterName, Timestamp>>,
     registry: Registry,
     settings: Arc<SettingsStore>,
     objects: ObjectIndex,
@@ -114,6 +120,8 @@ pub struct Queue {
 enum Task {
     Turn(JobKey),
     Sweep(JobKey),
+    /// A Job's copy on the hub that has lost its owner, by its name and UID.
+    DeleteOrphan(ObjectKey, String),
     ReportReasons,
 }
 
@@ -137,6 +145,7 @@ impl Queue {
             authority,
             metrics: QueueMetrics::register(metrics),
             started: Timestamp::now(),
+            left: Mutex::default(),
             settings: Arc::default(),
             objects: ObjectIndex::new(queue.clone()),
             alarms: NodeAlarms::new(queue.clone()),
@@ -194,12 +203,20 @@ impl Queue {
         let only_waits = |job: &Workload| job.stage == Stage::Waiting && job.request.is_ok() && job.requeue.is_none();
         self.registry.select(|job| !only_waits(job)).iter().for_each(|job| self.attend_to(job));
         self.fleet.clusters().iter().for_each(|cluster| self.review(cluster.name()));
+        if self.fleet.has_members() {
+            // Copies may have been orphaned while nobody led.
+            self.objects.watch(&self.fleet.hub(), self.fleet.hub_id(), &Resource::JOBS);
+        }
         let work = |task| {
             let queue = self.clone();
             async move {
                 match task {
                     Task::Turn(job) => lifecycle::take_turn(&queue, &job).await,
-                    Task::Sweep(job) => sweep::sweep(&queue, &job).await.map(|()| None),
+                    Task::Sweep(job) => {
+                        sweep::sweep(&queue, &job).await?;
+                        Ok(queue.registry.settle_departed(Some(&job)).then_some(ORPHANED_AFTER))
+                    }
+                    Task::DeleteOrphan(copy, uid) => sweep::delete_orphan(&queue, &copy, &uid).await.map(|()| None),
                     Task::ReportReasons => {
                         queue.report_reasons();
                         Ok(None)

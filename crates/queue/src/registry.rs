@@ -5,15 +5,19 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use roadstead_ledger::Ledger;
+use roadstead_ledger::{Ledger, PodRecord};
 use roadstead_planner::{Allocation, Demand, JobKey, Time};
 use roadstead_runtime::ObjectKey;
 
 use crate::admission::{Stop, Then, reason};
 use crate::clock::Onsets;
 use crate::workload::{Kind, Stage, Workload};
+
+/// Pods of a deleted job that are not being deleted by then were orphaned, and count as anybody's.
+pub(crate) const ORPHANED_AFTER: Duration = Duration::from_mins(1);
 
 pub(crate) struct Registry {
     ledger: Arc<Ledger>,
@@ -30,7 +34,7 @@ struct Jobs {
     /// To be stopped, with the stop still to be written.
     evictions: HashMap<JobKey, Stop>,
     /// Deleted, but charged until their pods are gone.
-    departed: HashSet<JobKey>,
+    departed: HashMap<JobKey, Instant>,
     onsets: HashMap<JobKey, Onsets>,
 }
 
@@ -113,9 +117,14 @@ impl Registry {
                 jobs.forget(key);
                 self.ledger.change(|planner| planner.submit(new.for_planner()));
             }
-        } else if new.stage == Stage::Deleting && old.as_ref().is_some_and(|old| old.holding().is_some()) {
+        } else if let Some(admission) = new.admission.as_ref().filter(|_| new.stage == Stage::Deleting)
+            && old.as_ref().is_none_or(|old| old.holding().is_some())
+        {
+            if old.is_none() {
+                self.ledger.change(|planner| planner.restore(new.for_planner(), admission.allocation.clone()));
+            }
             self.depart(jobs, key);
-        } else if !jobs.departed.contains(key) {
+        } else if !jobs.departed.contains_key(key) {
             jobs.forget(key);
             self.ledger.change(|planner| planner.remove(key));
         }
@@ -133,13 +142,12 @@ impl Registry {
 
     fn depart(&self, jobs: &mut Jobs, key: &JobKey) {
         jobs.forget(key);
-        if self
-            .ledger
-            .pods_of(key)
-            .iter()
-            .any(|pod| !pod.phase.is_finished() && self.ledger.is_fresh(pod.cluster.as_str()))
-        {
-            jobs.departed.insert(key.clone());
+        let since = *jobs.departed.entry(key.clone()).or_insert_with(Instant::now);
+        let is_going = |pod: &PodRecord| {
+            let is_seen = !pod.phase.is_finished() && self.ledger.is_fresh(pod.cluster.as_str());
+            is_seen && (pod.is_terminating || since.elapsed() < ORPHANED_AFTER)
+        };
+        if self.ledger.pods_of(key).iter().any(is_going) {
             self.ledger.change(|planner| planner.stopping(key));
         } else {
             jobs.departed.remove(key);
@@ -147,14 +155,16 @@ impl Registry {
         }
     }
 
-    /// Frees the room of a deleted job, or with `None` of every one, if its pods have gone or are out of sight.
-    pub fn settle_departed(&self, key: Option<&JobKey>) {
+    /// Frees the room of a deleted job, or with `None` of every one, if its pods have gone, are out of sight or were
+    /// orphaned. Says whether any of those jobs is still charged.
+    pub fn settle_departed(&self, key: Option<&JobKey>) -> bool {
         let mut jobs = self.jobs.lock();
         let keys: Vec<JobKey> = match key {
-            Some(key) => jobs.departed.get(key).into_iter().cloned().collect(),
-            None => jobs.departed.iter().cloned().collect(),
+            Some(key) => jobs.departed.contains_key(key).then(|| key.clone()).into_iter().collect(),
+            None => jobs.departed.keys().cloned().collect(),
         };
         keys.iter().for_each(|key| self.depart(&mut jobs, key));
+        keys.iter().any(|key| jobs.departed.contains_key(key))
     }
 
     /// Notes that the planner granted room to a job.

@@ -124,6 +124,7 @@ impl FleetObserver for Signals {
 
     fn left(&self, cluster: &ClusterName) {
         let Some(queue) = self.0.upgrade() else { return };
+        queue.left.lock().insert(cluster.clone(), jiff::Timestamp::now());
         queue.objects.forget(cluster);
         queue.alarms.forget(cluster);
         queue.review(cluster);

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result};
 use roadstead_fleet::Cluster;
 use roadstead_fleet::anchor::Anchor;
 use roadstead_planner::JobKey;
-use roadstead_runtime::ObjectKey;
+use roadstead_runtime::{ObjectKey, Propagation, Resource};
 
 use crate::Queue;
 use crate::workload::{Stage, Workload, uid_of};
@@ -27,6 +27,12 @@ pub(crate) async fn sweep(queue: &Queue, job: &JobKey) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Client libraries delete a Job without its dependents unless told otherwise. A copy is no mere dependent, though.
+pub(crate) async fn delete_orphan(queue: &Queue, copy: &ObjectKey, uid: &str) -> Result<()> {
+    let deleted = queue.fleet.hub_connection().delete(&Resource::JOBS, copy, Some(uid), Propagation::Background).await;
+    deleted.with_context(|| format!("cannot delete {copy}, the copy of a deleted Job"))
 }
 
 /// A finished job's objects stay, with their logs, for as long as the job and the cluster do.

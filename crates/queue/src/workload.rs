@@ -235,15 +235,21 @@ impl Metadata {
         self.labels.contains_key(names::PRIORITY_CLASS_LABEL)
     }
 
+    /// Whether it says that it holds room.
+    pub fn is_admitted(&self) -> bool {
+        self.annotations.contains_key(names::ADMISSION_ANNOTATION)
+    }
+
     /// Reads the labels and annotations that mean the same on every kind of job.
     pub fn request(&self, queue: &Queue, mut needs: Needs<'_>) -> Result<Request, Invalid> {
         let priority_class = self.labels.get(names::PRIORITY_CLASS_LABEL).map(String::as_str);
         let priority = queue.ledger.priority(priority_class, needs.pod_priority_class);
+        let priority = self.unless_running(priority.map_err(|error| Invalid::Setting(error.to_string())))?;
         let selector = self.setting(names::CLUSTER_SELECTOR_ANNOTATION, str::parse)?;
         drop_generated_labels(&mut needs.pod_sets);
         let demand = Demand {
             pod_sets: needs.pod_sets,
-            time_limit: needs.time_limit.into_iter().chain(self.time_limit()?).min(),
+            time_limit: needs.time_limit.into_iter().chain(self.unless_running(self.time_limit())?).min(),
             clusters: ClusterFilter {
                 hub_only: needs.hub_only,
                 selector: selector.unwrap_or_default(),
@@ -253,7 +259,7 @@ impl Metadata {
         };
         Ok(Request {
             demand: queue.registry.intern(demand),
-            priority: priority.map_err(|error| Invalid::Setting(error.to_string()))?,
+            priority,
             slope: 0.0,
             quota_labels: Labels::new(),
             start_timeout: self
@@ -269,7 +275,12 @@ impl Metadata {
         parse: impl FnOnce(&str) -> Result<T, E>,
     ) -> Result<Option<T>, Invalid> {
         let parsed = self.annotations.get(key).map(|text| parse(text.trim())).transpose();
-        parsed.map_err(|error| Invalid::Setting(format!("annotation `{key}`: {error}")))
+        self.unless_running(parsed.map_err(|error| Invalid::Setting(format!("annotation `{key}`: {error}"))))
+    }
+
+    /// A bad setting keeps a job from starting. One that runs already must still be charged, so it gets the default.
+    fn unless_running<T: Default>(&self, setting: Result<T, Invalid>) -> Result<T, Invalid> {
+        setting.or_else(|invalid| if self.is_admitted() { Ok(T::default()) } else { Err(invalid) })
     }
 
     fn time_limit(&self) -> Result<Option<Duration>, Invalid> {

@@ -75,6 +75,13 @@ fn refresh(ledger: &Ledger, cluster: &Arc<Cluster>) {
 struct Observer(Weak<Ledger>);
 
 impl FleetObserver for Observer {
+    fn has_work_on(&self, name: &ClusterName) -> bool {
+        self.0.upgrade().is_some_and(|ledger| {
+            let usage = ledger.read(|planner| planner.cluster_usage(name));
+            !ledger.signals.opened.initialized() || usage.is_some_and(|usage| usage.jobs > 0)
+        })
+    }
+
     fn joined(&self, cluster: &Arc<Cluster>) {
         let Some(ledger) = self.0.upgrade() else { return };
         let mut books = ledger.books.lock();

@@ -58,6 +58,8 @@ pub struct PodRecord {
     pub is_ready: bool,
     /// Whether it is being deleted.
     pub is_terminating: bool,
+    /// When its grace period ends, if it is being deleted.
+    pub due_to_go: Option<jiff::Timestamp>,
     /// Whether our scheduling gate holds it.
     pub is_gated: bool,
     /// The index of its pod set, by its label.

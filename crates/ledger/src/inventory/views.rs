@@ -16,7 +16,7 @@ use crate::podspec::{Container, Footprint, Quantities, Requirements, Source, or_
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Metadata {
     pub(super) labels: Labels,
-    pub(super) deletion_timestamp: Option<IgnoredAny>,
+    pub(super) deletion_timestamp: Option<jiff::Timestamp>,
     creation_timestamp: Option<jiff::Timestamp>,
     annotations: Annotations,
 }
@@ -236,6 +236,7 @@ impl PodView {
                 || status.init_container_statuses.iter().any(|it| has_run(&it.state) || has_run(&it.last_state)),
             is_ready: holds(&status.conditions, "Ready"),
             is_terminating: metadata.deletion_timestamp.is_some(),
+            due_to_go: metadata.deletion_timestamp,
             is_gated: spec.scheduling_gates.iter().any(|gate| gate.name == PLACEMENT_GATE),
             pod_set: metadata.labels.get(POD_SET_LABEL).and_then(|index| index.parse().ok()),
             attempt: metadata.labels.get(ATTEMPT_LABEL).and_then(|attempt| attempt.parse().ok()),

@@ -14,6 +14,8 @@ use serde::Deserialize;
 const WORKLOAD_CRD: &str = "workloads.kueue.x-k8s.io";
 /// The default `leaderElection.resourceName` of Kueue's configuration.
 const LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
+/// Tenants can make Leases in their own namespaces. A Kueue that lives elsewhere is known by its webhook.
+const NAMESPACE: &str = "kueue-system";
 const WEBHOOKS: Resource = Resource::cluster_scoped(
     "admissionregistration.k8s.io",
     "v1",
@@ -78,7 +80,7 @@ impl Detector {
         let definition = named(Resource::CUSTOM_RESOURCE_DEFINITIONS, WORKLOAD_CRD).metadata_only();
         let watches = [
             hub.subscribe(definition, detector.definitions.clone()),
-            hub.subscribe(named(Resource::LEASES, LEASE), detector.leases.clone()),
+            hub.subscribe(named(Resource::LEASES, LEASE).in_namespace(NAMESPACE), detector.leases.clone()),
             hub.subscribe(Scope::all(WEBHOOKS), detector.configurations.clone()),
         ];
         (detector, watches)

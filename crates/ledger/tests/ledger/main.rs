@@ -173,17 +173,18 @@ async fn kueue_is_left_alone_while_it_runs(world: &World) {
     let spec = json!({"group": "kueue.x-k8s.io", "scope": "Namespaced", "names": names, "versions": [version]});
     hub.put("apiextensions.k8s.io/v1", "CustomResourceDefinition", "workloads.kueue.x-k8s.io", json!({"spec": spec}))
         .await;
+    hub.put("v1", "Namespace", "kueue-system", json!({})).await;
     let lease = |seconds: i32| {
         let now = format!("{:.6}", jiff::Timestamp::now());
         json!({"spec": {"holderIdentity": "kueue", "leaseDurationSeconds": seconds, "renewTime": now}})
     };
-    hub.put("coordination.k8s.io/v1", "Lease", "c1f6bfd2.kueue.x-k8s.io", lease(600)).await;
+    hub.put("coordination.k8s.io/v1", "Lease", "kueue-system/c1f6bfd2.kueue.x-k8s.io", lease(600)).await;
     world.told(Change::KueueInstalled).await;
     assert!(world.ledger.kueue_is_installed() && !world.ledger.has_local_queue("team", "queue"));
     let job = world.submit("theirs", Some("queue"), "1", 0);
     world.waits(&job, "UnknownQueue").await;
 
-    hub.put("coordination.k8s.io/v1", "Lease", "c1f6bfd2.kueue.x-k8s.io", lease(1)).await;
+    hub.put("coordination.k8s.io/v1", "Lease", "kueue-system/c1f6bfd2.kueue.x-k8s.io", lease(1)).await;
     world.admitted(&job).await;
     assert!(!world.ledger.kueue_is_installed());
 }

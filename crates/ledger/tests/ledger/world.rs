@@ -102,8 +102,8 @@ impl Admin {
 
     pub async fn put(&self, api_version: &str, kind: &str, name: &str, mut object: Value) {
         (object["apiVersion"], object["kind"]) = (api_version.into(), kind.into());
-        object["metadata"]["name"] = name.into();
         let (resource, key) = self.locate(api_version, kind, name).await;
+        object["metadata"]["name"] = key.name.as_str().into();
         self.0.apply(&resource, &key, object).await.unwrap();
     }
 
@@ -128,9 +128,10 @@ impl Admin {
     }
 
     async fn locate(&self, api_version: &str, kind: &str, name: &str) -> (Resource, ObjectKey) {
+        let (namespace, name) = name.split_once('/').unwrap_or(("team", name));
         let resolve = async || self.0.resolve(api_version, kind).await.unwrap();
         eventually(&format!("{kind} is served"), async || resolve().await.is_some()).await;
-        (resolve().await.unwrap(), ObjectKey::new("team", name))
+        (resolve().await.unwrap(), ObjectKey::new(namespace, name))
     }
 }
 

@@ -1,8 +1,8 @@
 //! Lets gated pods go, each to a node of the plan.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result};
 use futures::{StreamExt as _, stream};
 use roadstead_api::names;
 use roadstead_ledger::PodRecord;
@@ -13,21 +13,26 @@ use super::Attempt;
 use crate::manifest::pin_to_node;
 
 const AT_ONCE: usize = 16;
+const RETRY: Duration = Duration::from_secs(1);
 
 impl Attempt<'_> {
-    /// Lifts the gate of every pod that has somewhere to go.
-    pub async fn lift_gates(&self) -> Result<()> {
+    /// Lifts the gate of every pod that has somewhere to go. One that stays gated runs into the start timeout.
+    pub async fn lift_gates(&self) {
         let gated_sets: BTreeSet<_> = self.pods.iter().filter(|pod| pod.is_gated).map(|pod| pod.pod_set).collect();
         let mut lifts = Vec::new();
         for pod_set in gated_sets {
             let key = &self.turn.workload.key;
             let open = pod_set.map(|index| self.turn.queue.ledger.read(|planner| planner.open_slots(key, index)));
-            let pods: Vec<_> = self.pods.iter().filter(|pod| pod.pod_set == pod_set).collect();
+            let pods: Vec<_> = self.live_pods().filter(|pod| pod.pod_set == pod_set).collect();
             lifts.extend(assign(&pods, open.unwrap_or_default()).into_iter().map(|(pod, node)| self.lift(pod, node)));
         }
-        // One pod that is refused must not keep the others gated.
         let outcomes: Vec<_> = stream::iter(lifts).buffer_unordered(AT_ONCE).collect().await;
-        outcomes.into_iter().collect::<Result<(), _>>().context("cannot lift a pod's scheduling gate")
+        if let Some(error) = outcomes.into_iter().find_map(Result::err) {
+            self.turn.clock.look_again_in(RETRY);
+            if !error.is_conflict() && !error.is_not_found() {
+                self.turn.warn("GateNotLifted", &format!("Cannot let a pod go to its node: {}", error.message()));
+            }
+        }
     }
 
     async fn lift(&self, pod: &PodRecord, node: Option<String>) -> Result<(), ApiError> {
@@ -52,12 +57,12 @@ impl Attempt<'_> {
     }
 }
 
-/// Gives each gated pod of a set one of the `open` slots, which are those that no bound pod fills.
+/// Gives each gated one of a set's live pods one of the `open` slots, which are those that no bound pod fills.
 ///
 /// A pod beyond those goes unpinned: its planned node is lost, or the workload has grown. But while a pod of the set
 /// is terminating, the pod waits for that one's slot.
 fn assign<'a>(pods: &[&'a PodRecord], mut open: Vec<(String, u32)>) -> Vec<(&'a PodRecord, Option<String>)> {
-    let live = || pods.iter().copied().filter(|pod| !pod.phase.is_finished());
+    let live = || pods.iter().copied();
     let on_their_way = live().filter(|pod| pod.node.is_none() && !pod.is_terminating);
     for node in on_their_way.filter_map(|pod| pod.planned_node.as_ref()) {
         if let Some((_, count)) = open.iter_mut().find(|(name, _)| name == node) {

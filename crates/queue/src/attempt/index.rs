@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use crate::Queue;
+use crate::{Queue, Task};
 
 /// What is kept of an object that an attempt may have created.
 #[derive(Debug)]
@@ -28,6 +28,7 @@ pub(crate) struct Created {
     /// The hub that its labels name.
     pub(super) hub: Option<String>,
     pub(super) owners: Vec<String>,
+    is_wrapped: bool,
     status: Option<Box<RawValue>>,
 }
 
@@ -64,6 +65,9 @@ impl Created {
             is_deleting: metadata.deletion_timestamp.is_some(),
             is_suspended: suspension.is_some_and(|spec| spec.suspend),
             maker: job.zip(metadata.labels.get(names::ATTEMPT_LABEL).and_then(|attempt| attempt.parse().ok())),
+            is_wrapped: [names::APPWRAPPER_LABEL, names::MCAD_APPWRAPPER_LABEL]
+                .iter()
+                .any(|key| metadata.labels.contains_key(*key)),
             hub: metadata.labels.remove(names::HUB_LABEL),
             owners: metadata.owner_references.into_iter().map(|owner| owner.uid).collect(),
             status,
@@ -101,6 +105,7 @@ type Watched = (Watch, Arc<Objects>);
 
 struct Objects {
     queue: Weak<Queue>,
+    are_hub_jobs: bool,
     by_name: Mutex<HashMap<ObjectKey, Arc<Created>>>,
 }
 
@@ -117,16 +122,25 @@ impl ObjectIndex {
         resource: &Resource,
         key: &ObjectKey,
     ) -> Option<Arc<Created>> {
+        let (watch, objects) = self.watched(cluster, hub, resource)?;
+        watch.is_fresh().then(|| objects.by_name.lock().get(key).cloned()).flatten()
+    }
+
+    /// Opens a watch before any job has asked for it.
+    pub fn watch(&self, cluster: &Cluster, hub: &str, resource: &Resource) {
+        self.watched(cluster, hub, resource);
+    }
+
+    fn watched(&self, cluster: &Cluster, hub: &str, resource: &Resource) -> Option<Watched> {
         // Roadstead has no right to list a member's Secrets.
         let watches = cluster.watches().filter(|_| *resource != Resource::SECRETS)?;
-        let mut watched = self.watched.lock();
-        let (watch, objects) = watched.entry((cluster.name().clone(), resource.clone())).or_insert_with(|| {
-            let objects = Arc::new(Objects { queue: self.queue.clone(), by_name: Mutex::default() });
-            let scope =
-                Scope::all(resource.clone()).with_labels(format!("{}={hub},{}", names::HUB_LABEL, names::ITEM_LABEL));
-            (watches.subscribe(scope, objects.clone()), objects)
-        });
-        watch.is_fresh().then(|| objects.by_name.lock().get(key).cloned()).flatten()
+        let open = || {
+            let are_hub_jobs = cluster.is_hub() && *resource == Resource::JOBS;
+            let objects = Arc::new(Objects { queue: self.queue.clone(), are_hub_jobs, by_name: Mutex::default() });
+            let selector = format!("{}={hub},{}", names::HUB_LABEL, names::ITEM_LABEL);
+            (watches.subscribe(Scope::all(resource.clone()).with_labels(selector), objects.clone()), objects)
+        };
+        Some(self.watched.lock().entry((cluster.name().clone(), resource.clone())).or_insert_with(open).clone())
     }
 
     /// Shows one of our own writes at once.
@@ -154,6 +168,10 @@ impl Subscriber for Objects {
         let Ok(object) = Created::read(raw).map(Arc::new) else { return self.delete(raw.key()) };
         self.by_name.lock().insert(raw.key().clone(), object.clone());
         self.tell_maker(Some(&object));
+        if self.are_hub_jobs && !object.is_wrapped && object.owners.is_empty() && !object.is_deleting {
+            let task = Task::DeleteOrphan(raw.key().clone(), object.uid.clone());
+            self.queue.upgrade().inspect(|queue| queue.add(task, Urgency::Routine));
+        }
     }
 
     fn delete(&self, key: &ObjectKey) {

@@ -22,6 +22,9 @@ use crate::admission::{Admission, Stop, Then, reason};
 use crate::manifest::{Pin, Pinning, Placement};
 use crate::turn::Turn;
 
+/// How long after the end of its grace period a pod is given up on.
+const OVERDUE: Duration = Duration::from_mins(2);
+
 pub(crate) struct Attempt<'a> {
     pub turn: &'a Turn<'a>,
     pub admission: &'a Admission,
@@ -49,7 +52,7 @@ impl<'a> Attempt<'a> {
             let message = format!(
                 "Cluster {name} was removed from the fleet while the job was there; add it again, or cancel the job"
             );
-            return Reach::Lost { since: queue.started, message };
+            return Reach::Lost { since: queue.left.lock().get(name).copied().unwrap_or(queue.started), message };
         };
         if let Some(since) = cluster.unreachable_since().filter(|_| !cluster.is_hub()) {
             return Reach::Lost {
@@ -80,7 +83,14 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn has_live_pods(&self) -> bool {
-        self.pods.iter().any(|pod| !pod.phase.is_finished())
+        self.live_pods().next().is_some()
+    }
+
+    /// The pods that may still be running. One that should have gone long ago is on a dead node, and would be waited
+    /// for until somebody deleted that node. It still counts against its node, as any pod does.
+    fn live_pods(&self) -> impl Iterator<Item = &PodRecord> {
+        let is_overdue = |due| self.turn.clock.has_passed(due, OVERDUE);
+        self.pods.iter().filter(move |pod| !pod.phase.is_finished() && !pod.due_to_go.is_some_and(is_overdue))
     }
 
     /// Gives back the room of pods that have done their work and will not be replaced.
@@ -140,6 +150,7 @@ pub(crate) mod tests {
             phase: PodPhase::Pending,
             has_started: false,
             is_terminating: false,
+            due_to_go: None,
             pod_set: Some(0),
             attempt: Some(1),
             is_gated: false,

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use super::Attempt;
 use super::index::Created;
 use crate::admission::{Stop, Then, reason};
+use crate::clock::Trouble;
 use crate::manifest::{add_labels, object_at};
 
 /// How often an object is read that no watch shows.
@@ -47,6 +48,9 @@ pub(crate) enum Refusal {
     /// This cluster's rights, policies or quota forbid it.
     #[error("{0}")]
     Forbidden(String),
+    /// It has been tried for long enough, and fails each time.
+    #[error("{0}")]
+    Failing(String),
     /// A ConfigMap or Secret that the pods need does not exist.
     #[error("{0}")]
     MissingConfiguration(String),
@@ -57,7 +61,7 @@ impl Refusal {
     pub fn stop(&self) -> Stop {
         let (then, reason) = match self {
             Refusal::Invalid(_) => (Then::Fail, reason::REFUSED),
-            Refusal::Unsuitable(_) | Refusal::Forbidden(_) => (Then::Elsewhere, reason::REFUSED),
+            Refusal::Unsuitable(_) | Refusal::Forbidden(_) | Refusal::Failing(_) => (Then::Elsewhere, reason::REFUSED),
             Refusal::MissingConfiguration(_) => (Then::BackOff, reason::MISSING_CONFIGURATION),
         };
         Stop::new(then, reason, self.to_string())
@@ -66,7 +70,24 @@ impl Refusal {
 
 impl Attempt<'_> {
     /// Creates the objects in order, after the configuration that they `need`. Those that exist already are kept.
-    pub async fn deploy(&self, objects: Vec<(Item, Value)>, need: &References) -> Result<Result<(), Refusal>> {
+    ///
+    /// A failure that might pass is an error, and so is tried again, until it has gone on for longer than `patience`.
+    pub async fn deploy(
+        &self,
+        objects: Vec<(Item, Value)>,
+        need: &References,
+        patience: Duration,
+    ) -> Result<Result<(), Refusal>> {
+        let outcome = self.create_all(objects, need).await;
+        let has_lasted = self.turn.clock.has_lasted(Trouble::CreationFails, outcome.is_err(), patience);
+        outcome.or_else(|error| {
+            let message = format!("On cluster {}: {error:#}", self.cluster_name());
+            self.turn.warn("CreationFailed", &message);
+            if has_lasted { Ok(Err(Refusal::Failing(message))) } else { Err(error) }
+        })
+    }
+
+    async fn create_all(&self, objects: Vec<(Item, Value)>, need: &References) -> Result<Result<(), Refusal>> {
         let owner = match self.prepare(need).await? {
             Ok(owner) => owner,
             Err(refusal) => return Ok(Err(refusal)),
@@ -160,7 +181,9 @@ impl Attempt<'_> {
                 self.assume(&resource, &created);
                 return Ok(Ok(()));
             }
-            Err(error) if error.is_invalid() => return Ok(Err(Refusal::Invalid(refused(&error)))),
+            Err(error) if error.is_invalid() && !is_by_policy(&error) => {
+                return Ok(Err(Refusal::Invalid(refused(&error))));
+            }
             Err(error) => error,
         };
         // Admission runs before the name is looked at, so a full ResourceQuota refuses even an object that exists.
@@ -279,4 +302,9 @@ impl Attempt<'_> {
         let raw = self.connection.get_opt(resource, &self.key_of(item)).await?;
         Ok(raw.as_ref().map(Created::read).transpose()?)
     }
+}
+
+/// Admission webhooks and policies refuse with the codes of an invalid object, but speak for one cluster only.
+fn is_by_policy(error: &ApiError) -> bool {
+    ["admission webhook", "ValidatingAdmissionPolicy"].iter().any(|words| error.message().contains(words))
 }

@@ -23,7 +23,12 @@ impl Attempt<'_> {
         let message = missing(clock, &self.pods, needed, timeout)
             .or_else(|| self.stranded())
             .or_else(|| not_started(clock, &self.pods, timeout))?;
-        Some(Stop::new(Then::BackOff, reason::START_TIMEOUT, format!("On cluster {}, {message}", self.cluster_name())))
+        Some(self.start_failure(&message))
+    }
+
+    /// Ends the attempt because its pods did not start.
+    pub fn start_failure(&self, message: &str) -> Stop {
+        Stop::new(Then::BackOff, reason::START_TIMEOUT, format!("On cluster {}, {message}", self.cluster_name()))
     }
 
     /// Says which pod the scheduler has turned away for too long, if any.

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Job, deadline_seconds, status};
 use crate::admission::{Admission, Stop, Then};
-use crate::attempt::{Attempt, Item};
+use crate::attempt::{Attempt, Item, Refusal};
 use crate::lifecycle::{Lifecycle, Why};
 use crate::manifest::{derived_name, object_at};
 use crate::turn::{Turn, Write};
@@ -52,7 +52,7 @@ impl Lifecycle for Copied {
             return Ok(Some(Stop::new(Then::Fail, "CopyDeleted", message)));
         };
         let theirs: JobStatus = copy.status();
-        if let Some(stop) = self.0.supervise(attempt, &theirs).await? {
+        if let Some(stop) = self.0.supervise(attempt, &theirs).await {
             return Ok(Some(stop));
         }
         let mut mirrored = status::mirror(&hub, &theirs, turn.clock.now);
@@ -121,7 +121,12 @@ async fn start(job: &Job, attempt: &Attempt<'_>, item: &Item, hub: &JobStatus) -
     copy["spec"]["activeDeadlineSeconds"] = deadline_seconds(turn).into();
     attempt.admission.placement(turn.queue, Some(0), job.pinning).apply(&mut copy["spec"]["template"]);
     let need = References::of_pod_specs([&copy["spec"]["template"]["spec"]]);
-    if let Err(refusal) = attempt.deploy(vec![(item.clone(), copy)], &need).await? {
+    if let Err(refusal) = attempt.deploy(vec![(item.clone(), copy)], &need, attempt.start_timeout()).await? {
+        // The hub took the same Job, so what a member finds invalid is that member's own affair.
+        let refusal = match refusal {
+            Refusal::Invalid(message) if !attempt.cluster.is_hub() => Refusal::Unsuitable(message),
+            refusal => refusal,
+        };
         return Ok(Start::Refused(refusal.stop()));
     }
     if has_progress && let Some(copy) = attempt.find(item).await?.filter(|copy| copy.is_suspended) {

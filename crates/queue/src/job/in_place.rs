@@ -77,7 +77,7 @@ impl Lifecycle for InPlace {
         if let Some(stop) = self.job.edited(attempt, &old) {
             return Ok(Some(stop));
         }
-        let stop = self.job.supervise(attempt, &old).await?;
+        let stop = self.job.supervise(attempt, &old).await;
         // A Job that never waited has no condition to correct, and is spared the write.
         if stop.is_none() && status::condition(&old, names::ADMITTED_CONDITION).is_some() {
             let mut new = old.clone();

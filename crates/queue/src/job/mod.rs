@@ -9,7 +9,6 @@ mod status;
 
 use std::time::Duration;
 
-use anyhow::Result;
 use k8s_openapi::api::batch::v1::JobStatus;
 use roadstead_api::names;
 use roadstead_ledger::podspec::PodTemplate;
@@ -119,8 +118,7 @@ impl Job {
 
     /// How many pods it needs at once from here on.
     fn needed(&self, status: &JobStatus) -> u32 {
-        let succeeded = u32::try_from(status.succeeded.unwrap_or(0)).unwrap_or(0);
-        self.parallelism.min(self.completions.unwrap_or(self.parallelism).saturating_sub(succeeded))
+        self.parallelism.min(self.completions.unwrap_or(self.parallelism).saturating_sub(status::settled(status)))
     }
 
     /// The hub's status, saying why the Job waits.
@@ -152,16 +150,16 @@ impl Job {
     }
 
     /// Looks after the pods of an attempt, given the `status` of the Job that makes them.
-    async fn supervise(&self, attempt: &Attempt<'_>, status: &JobStatus) -> Result<Option<Stop>> {
+    async fn supervise(&self, attempt: &Attempt<'_>, status: &JobStatus) -> Option<Stop> {
         if status::is_finishing(status) {
-            return Ok(None);
+            return None;
         }
         let needed = self.needed(status);
         if needed < self.parallelism {
             attempt.shrink(0, needed);
         }
-        attempt.lift_gates().await?;
-        Ok(attempt.stall(needed))
+        attempt.lift_gates().await;
+        attempt.stall(needed)
     }
 }
 

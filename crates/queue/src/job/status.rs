@@ -49,6 +49,16 @@ pub(super) fn is_at_rest(status: &JobStatus) -> bool {
     holds(status, SUSPENDED) && !is_finishing(status) && status.active.unwrap_or(0) == 0 && !is_counting
 }
 
+/// How many completions need no further pod: those that succeeded, and the indexes that were given up.
+pub(super) fn settled(status: &JobStatus) -> u32 {
+    let length = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(last.parse::<u32>().ok()?.checked_sub(first.parse().ok()?)?.saturating_add(1))
+    };
+    let given_up = status.failed_indexes.iter().flat_map(|indexes| indexes.split(',')).filter_map(length);
+    given_up.fold(status.succeeded.unwrap_or(0).try_into().unwrap_or(0), u32::saturating_add)
+}
+
 /// Sets a condition. Its time moves only with its status, so setting it again changes nothing.
 pub(super) fn set(status: &mut JobStatus, name: &str, value: &str, reason: &str, message: &str, now: Timestamp) {
     let since = condition(status, name).filter(|old| old.status == value).map(|old| old.last_transition_time.clone());
@@ -171,6 +181,12 @@ mod tests {
         let mirrored = mirror(&hub, &copy, noon());
         assert!(holds(&mirrored, COMPLETE) && holds(&mirrored, SUCCESS_CRITERIA_MET));
         assert_eq!((mirrored.active, &mirrored.completion_time), (None, &hub.start_time));
+    }
+
+    #[test]
+    fn indexes_that_were_given_up_need_no_pod() {
+        assert_eq!(settled(&status(json!({"succeeded": 2, "failedIndexes": "1,3-5"}))), 6);
+        assert_eq!(settled(&status(json!({"failedIndexes": ""}))), 0);
     }
 
     #[test]

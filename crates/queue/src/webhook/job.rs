@@ -22,6 +22,8 @@ pub(super) fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
         if manager.is_none() && queue.fleet.has_members() {
             review.object["spec"]["managedBy"] = names::MANAGED_BY_QUEUE.into();
         }
+    } else if manager.as_deref() == Some(names::MANAGED_BY_QUEUE) {
+        return Err(format!("only Roadstead can run this Job, so it needs the label `{}`", names::QUEUE_NAME_LABEL));
     }
     Ok(())
 }
@@ -41,9 +43,6 @@ pub(super) fn validate(queue: &Queue, review: &Review) -> Verdict {
         return Ok(());
     }
     review.guard_suspension()?;
-    if manager == names::MANAGED_BY_QUEUE && review.label(names::QUEUE_NAME_LABEL).is_none() {
-        return Err(format!("only Roadstead can run this Job, so it needs the label `{}`", names::QUEUE_NAME_LABEL));
-    }
     if review.is_admitted() && review.changes(&["spec", "parallelism"]) {
         return Err("`spec.parallelism` cannot change once the Job is admitted".to_owned());
     }

@@ -204,6 +204,10 @@ impl Review {
         if let Some(key) = STATE.into_iter().find(|key| self.changes(&["metadata", "annotations", key])) {
             return Err(format!("the annotation `{key}` is Roadstead's own record, and cannot be edited"));
         }
+        let key = names::QUEUE_NAME_LABEL;
+        if self.label(key).is_none() && self.changes(&["metadata", "labels", key]) {
+            return Err(format!("a waiting job may move to another queue, but the label `{key}` cannot be removed"));
+        }
         if self.is_admitted() && self.changes(&["metadata", "labels", names::QUEUE_NAME_LABEL]) {
             return Err(format!("the label `{}` cannot change once the job is admitted", names::QUEUE_NAME_LABEL));
         }

@@ -104,12 +104,7 @@ pub(super) fn validate(queue: &Queue, review: &mut Review) -> Verdict {
     };
     review.guard_state()?;
     if dialect == Dialect::V1beta1 {
-        let is_frozen = review.is_admitted() && review.changes(&["spec", "resources"]);
-        return if is_frozen {
-            Err("`spec.resources` cannot change once the wrapper is admitted".to_owned())
-        } else {
-            Ok(())
-        };
+        return if review.is_admitted() { guard_charge(queue, review) } else { Ok(()) };
     }
     let shape = |spec: &AppWrapperSpec| -> Vec<(Value, Vec<_>)> {
         let components = spec.components.iter().flatten();
@@ -131,19 +126,23 @@ pub(super) fn validate(queue: &Queue, review: &mut Review) -> Verdict {
     if queue.ledger.kueue_is_installed() || is_anothers(&wrapper.spec) {
         return Ok(());
     }
-    if review.label(names::QUEUE_NAME_LABEL).is_none()
-        && review.changes(&["metadata", "labels", names::QUEUE_NAME_LABEL])
-    {
-        return Err(format!(
-            "a wrapper may move to another queue, but the label `{}` cannot be removed",
-            names::QUEUE_NAME_LABEL
-        ));
-    }
     review.guard_suspension()
 }
 
+/// Refuses the edits that would change what a running v1beta1 wrapper is charged, or to whom.
+fn guard_charge(queue: &Queue, review: &Review) -> Verdict {
+    let trees: Vec<_> = queue.ledger.read(|planner| planner.tree_names().into_iter().map(str::to_owned).collect());
+    let leaves = trees.iter().map(|tree| vec!["metadata", "labels", tree]);
+    match leaves.chain([vec!["spec", "resources"]]).find(|path| review.changes(path)) {
+        Some(path) => Err(format!("`{}` cannot change once the wrapper is admitted", path.join("."))),
+        None => Ok(()),
+    }
+}
+
+/// The field means nothing in a v1beta1 wrapper, though the shared schema allows it.
 fn is_anothers(spec: &AppWrapperSpec) -> bool {
-    spec.managed_by.as_deref().is_some_and(|by| by != names::MANAGED_BY_APPWRAPPER_CONTROLLER)
+    spec.dialect() == Dialect::V1beta2
+        && spec.managed_by.as_deref().is_some_and(|by| by != names::MANAGED_BY_APPWRAPPER_CONTROLLER)
 }
 
 fn parse(object: &Value, namespace: &str) -> Result<Wrapper, String> {

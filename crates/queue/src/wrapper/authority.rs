@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Contents, Wrapper};
 use crate::Queue;
 
-const WORKLOAD_KINDS: [(&str, &[&str]); 8] = [
+const WORKLOAD_KINDS: [(&str, &[&str]); 9] = [
     ("", &["Pod", "Service"]),
     ("apps", &["Deployment", "ReplicaSet", "StatefulSet"]),
     ("batch", &["Job"]),
@@ -19,6 +19,7 @@ const WORKLOAD_KINDS: [(&str, &[&str]); 8] = [
     ("kubeflow.org", &["PyTorchJob"]),
     ("ray.io", &["RayCluster", "RayJob"]),
     ("scheduling.x-k8s.io", &["PodGroup"]),
+    ("scheduling.volcano.sh", &["PodGroup"]),
     ("scheduling.sigs.k8s.io", &["PodGroup"]),
 ];
 

@@ -8,6 +8,8 @@ mod components;
 mod contents;
 mod mcad;
 
+use std::time::Duration;
+
 use anyhow::Result;
 use roadstead_api::workload::{AppWrapperSpec, AppWrapperStatus, Dialect};
 use roadstead_planner::Reason;
@@ -40,7 +42,12 @@ pub(crate) struct Wrapper {
 
 pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
     let wrapper = Wrapper::parse(raw)?;
-    let contents = wrapper.authorized_contents(queue);
+    // What runs is charged whoever wrote it. The author is checked again before anything is created.
+    let contents = if wrapper.metadata.is_admitted() {
+        wrapper.contents(queue).map_err(Invalid::Spec)
+    } else {
+        wrapper.authorized_contents(queue)
+    };
     Ok(match wrapper.spec.dialect() {
         Dialect::V1beta1 => mcad::read(queue, wrapper, contents),
         Dialect::V1beta2 => components::read(queue, wrapper, contents),
@@ -79,7 +86,7 @@ enum Deployment {
 }
 
 /// Creates the objects of a wrapper, from its templates as they stand on the hub.
-async fn deploy(attempt: &Attempt<'_>) -> Result<Deployment> {
+async fn deploy(attempt: &Attempt<'_>, patience: Duration) -> Result<Deployment> {
     let Some(raw) = attempt.turn.fetch().await? else { return Ok(Deployment::Stale) };
     let contents = match Wrapper::parse(&raw)?.authorized_contents(attempt.turn.queue) {
         Ok(contents) => contents,
@@ -90,7 +97,7 @@ async fn deploy(attempt: &Attempt<'_>) -> Result<Deployment> {
         return Ok(Deployment::Stopped(Stop::new(Then::Requeue, reason::RESIZED, message)));
     }
     let (objects, need) = contents.place(attempt);
-    Ok(match attempt.deploy(objects, &need).await? {
+    Ok(match attempt.deploy(objects, &need, patience).await? {
         Ok(()) => Deployment::Complete,
         Err(refusal) if attempt.cluster.is_hub() || matches!(refusal, Refusal::Invalid(_)) => {
             Deployment::Refused(refusal)

@@ -5,7 +5,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt as _;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
@@ -188,7 +188,7 @@ async fn up(options: Options) -> Result<()> {
     let (seconds, nodes) = (began.elapsed().as_secs(), describe_nodes(&status));
     output::note(format_args!("Ready in {seconds} s: {}. Each has {nodes}", names.join(", ")));
     let is_default = roadstead_sandbox::default_dir().is_ok_and(|default| default == dir);
-    let flag = if is_default { String::new() } else { format!(" --dir {}", quote(sandbox.dir())) };
+    let flag = if is_default { String::new() } else { format!(" --dir {}", output::shell_word(sandbox.dir())) };
     output::note(format_args!("Use it with:  eval \"$(roadstead sandbox env{flag})\""));
     match lifetime {
         Lifetime::Detached => output::note(format_args!("Stop it with: roadstead sandbox down{flag}")),
@@ -240,17 +240,13 @@ async fn status(sandbox: &Sandbox) -> Result<()> {
 }
 
 fn exports(sandbox: &Sandbox) -> Result<String> {
-    let programs = quote(sandbox.kubectl_path().parent().context("kubectl is in no folder")?);
-    let (nodes, dir, kubeconfig) = (sandbox.nodes(), quote(sandbox.dir()), quote(sandbox.kubeconfig()));
+    let programs = output::shell_word(sandbox.kubectl_path().parent().context("kubectl is in no folder")?);
+    let (nodes, dir, kubeconfig) =
+        (sandbox.nodes(), output::shell_word(sandbox.dir()), output::shell_word(sandbox.kubeconfig()));
     Ok(format!(
         "# A Roadstead sandbox with {nodes}\n\
          export ROADSTEAD_SANDBOX_DIR={dir}\n\
          export KUBECONFIG={kubeconfig}\n\
          export PATH={programs}:\"$PATH\"\n"
     ))
-}
-
-/// A path as one word of a POSIX shell.
-fn quote(path: &Path) -> String {
-    format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"))
 }

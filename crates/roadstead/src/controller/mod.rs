@@ -63,7 +63,7 @@ pub async fn run(settings: Settings) -> Result<()> {
 
     let hub = connect(&settings).await?;
     let namespace = settings.namespace.clone().unwrap_or_else(|| hub.default_namespace().to_owned());
-    tracing::info!(version = VERSION, hub = %hub.config().cluster_url, namespace, "starting");
+    tracing::info!(version = VERSION, hub = hub.config().cluster_url.host(), namespace, "starting");
     let election = settings.clusters.leader_elect.then(|| election(&settings, &namespace)).transpose()?;
     let fence = election.as_ref().map_or_else(Fence::always, Election::fence);
     let process = Process { settings, namespace, hub, fence, health, metrics, shutdown };

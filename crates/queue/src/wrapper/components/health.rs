@@ -12,6 +12,9 @@ use super::status::Report;
 use crate::attempt::{Created, Item};
 use crate::clock::Clock;
 
+/// Why a wrapper is reset or requeued when its pods are on hardware that must be vacated.
+pub(super) const SICK_NODES: &str = "AutopilotNoExecute";
+
 /// What is there, of what should be.
 #[derive(Debug, Default)]
 pub(super) struct Observation {
@@ -91,7 +94,7 @@ impl Health<'_> {
             return;
         }
         if !seen.sick_nodes.is_empty() {
-            return report.reset("AutopilotNoExecute", &format!("Its pods must leave {}", seen.sick_nodes.join(", ")));
+            return report.reset(SICK_NODES, &format!("Its pods must leave {}", seen.sick_nodes.join(", ")));
         }
         report.clear(UNHEALTHY, "FoundNoFailedPods", "");
         let counts = format!("{} pods pending; {} running; {} succeeded", seen.pending, seen.running, seen.succeeded);

@@ -104,11 +104,11 @@ impl Components {
     /// Creates the components. `Some` ends the attempt.
     async fn resume(&self, attempt: &Attempt<'_>, report: &mut Report) -> Result<Option<Stop>> {
         let clock = &attempt.turn.clock;
-        match deploy(attempt).await? {
+        match deploy(attempt, self.tolerance.admission_grace).await? {
             Deployment::Complete => report.run(),
             Deployment::Stale => {}
             Deployment::Stopped(stop) => return Ok(Some(stop)),
-            Deployment::Refused(Refusal::Forbidden(message)) => {
+            Deployment::Refused(Refusal::Forbidden(message) | Refusal::Failing(message)) => {
                 if clock.has_passed(report.since(RESOURCES_DEPLOYED), self.tolerance.admission_grace) {
                     report.reset_or_fail(status::CREATE_FAILED, &message, self.tolerance.retry_limit);
                 } else {
@@ -120,18 +120,28 @@ impl Components {
         Ok(None)
     }
 
-    /// Judges the health of running components.
-    async fn examine(&self, attempt: &Attempt<'_>, report: &mut Report) -> Result<()> {
-        attempt.lift_gates().await?;
+    /// Judges the health of running components. `Some` ends the attempt.
+    async fn examine(&self, attempt: &Attempt<'_>, report: &mut Report) -> Result<Option<Stop>> {
+        attempt.lift_gates().await;
         let mut observation = Observation::of_pods(&attempt.pods, &self.pod_sets);
         for item in &attempt.admission.items {
             observation.add_component(item, attempt.find(item).await?.as_deref());
         }
         observation.sick_nodes = autopilot::sick_nodes(attempt);
+        // A reset would pin the pods to the same nodes again, so trouble with those takes a new plan.
+        if attempt.admission.allocation.pod_sets.iter().any(|set| !set.nodes.is_empty()) {
+            if !observation.sick_nodes.is_empty() {
+                let message = format!("Its pods must leave {}", observation.sick_nodes.join(", "));
+                return Ok(Some(Stop::new(Then::Requeue, health::SICK_NODES, message)));
+            }
+            if let Some(message) = attempt.stranded() {
+                return Ok(Some(attempt.start_failure(&message)));
+            }
+        }
         let limit = attempt.turn.workload.request.as_ref().ok().and_then(|request| request.demand.time_limit);
         Health { tolerance: &self.tolerance, clock: &attempt.turn.clock, time_limit: limit }
             .judge(&observation, report);
-        Ok(())
+        Ok(None)
     }
 
     /// Moves the components towards being gone, by force once that has taken too long, and says whether they are.
@@ -205,7 +215,11 @@ impl Lifecycle for Components {
                     return Ok(Some(stop));
                 }
             }
-            Some(Phase::Running) => self.examine(attempt, &mut report).await?,
+            Some(Phase::Running) => {
+                if let Some(stop) = self.examine(attempt, &mut report).await? {
+                    return Ok(Some(stop));
+                }
+            }
             Some(Phase::Resetting) => {
                 if !status::holds(&self.status, RESOURCES_DEPLOYED) {
                     if turn.clock.has_passed(report.since(UNHEALTHY), self.tolerance.retry_pause) {

@@ -74,8 +74,10 @@ fn sites(declared: &[v1beta2::PodSet], found: Option<Vec<Site>>) -> Result<Vec<S
     let find =
         |site: &Site| found.iter().find(|real| real.pointer == site.pointer && real.count == site.count).cloned();
     sites.iter().map(find).collect::<Option<Vec<_>>>().filter(|sites| sites.len() == found.len()).ok_or_else(|| {
-        let real: Vec<_> = found.iter().map(|site| format!("{} at `{}`", site.count, site.path)).collect();
-        format!("declares `podSets` that differ from its pods, which are {}", real.join(" and "))
+        let list = |sites: &[Site]| {
+            sites.iter().map(|site| format!("{} at `{}`", site.count, site.path)).collect::<Vec<_>>().join(" and ")
+        };
+        format!("declares `podSets` of {}, and they differ from its pods, which are {}", list(&sites), list(&found))
     })
 }
 

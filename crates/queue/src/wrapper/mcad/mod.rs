@@ -19,7 +19,7 @@ use self::status::History;
 use super::{Contents, Deployment, Wrapper, deploy, hopeless};
 use crate::Queue;
 use crate::admission::{Admission, Stop, Then};
-use crate::attempt::{Attempt, Item};
+use crate::attempt::{Attempt, Item, Refusal};
 use crate::clock::seconds;
 use crate::lifecycle::{Lifecycle, Why};
 use crate::turn::{Turn, Write};
@@ -147,16 +147,17 @@ impl Lifecycle for Mcad {
     async fn run(&self, attempt: &Attempt<'_>) -> Result<Option<Stop>> {
         let (turn, mut history) = (attempt.turn, self.history(attempt.turn));
         if !self.status.can_run {
-            match deploy(attempt).await? {
+            match deploy(attempt, attempt.start_timeout()).await? {
                 Deployment::Complete => history.dispatch(attempt.cluster_name().as_str()),
                 Deployment::Stale => return Ok(None),
                 Deployment::Stopped(stop) => return Ok(Some(stop)),
+                Deployment::Refused(refusal @ Refusal::Failing(_)) => return Ok(Some(refusal.stop())),
                 Deployment::Refused(refusal) => {
                     return Ok(Some(Stop::new(Then::Fail, status::CREATION_FAILED, refusal.to_string())));
                 }
             }
         }
-        attempt.lift_gates().await?;
+        attempt.lift_gates().await;
         self.give_back_room(attempt);
         history.count_pods(&attempt.pods);
         let has_ended =
