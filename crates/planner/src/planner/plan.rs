@@ -92,12 +92,12 @@ impl Planner {
     fn next_turns(&mut self) -> Vec<Ticket> {
         let is_open = |gate: &Gate| gate.is_open(&self.quota, &self.fleet);
         let Some(first) = self.waiting.agenda.first(is_open) else { return Vec::new() };
-        if !self.would_borrow(&first) {
+        if !self.might_borrow(&first) {
             return vec![first];
         }
         let cohort = self.quota.accounts[self.quota.root(first.queue)].subtree.clone();
-        let rivals = self.waiting.agenda.first_of_each(cohort, is_open);
-        self.most_deserving(rivals)
+        let rivals = self.waiting.agenda.fronts(cohort, is_open);
+        self.most_deserving(&rivals)
     }
 
     fn take_turn(&mut self, ticket: &Ticket, now: Time, decisions: &mut Vec<Decision>) {
