@@ -77,7 +77,7 @@ impl Lifecycle for InPlace {
         if let Some(stop) = self.job.edited(attempt, &old) {
             return Ok(Some(stop));
         }
-        let stop = self.job.supervise(attempt, &old).await?;
+        let stop = self.job.supervise(attempt, &old).await;
         // A Job that never waited and borrows nothing is spared the write.
         let has_news = status::condition(&old, names::ADMITTED_CONDITION).is_some()
             || attempt.admission.allocation.borrowed.is_some();

@@ -204,6 +204,10 @@ impl Review {
         if let Some(key) = STATE.into_iter().find(|key| self.changes(&["metadata", "annotations", key])) {
             return Err(format!("the annotation `{key}` is Roadstead's own record, and cannot be edited"));
         }
+        let key = names::QUEUE_NAME_LABEL;
+        if self.label(key).is_none() && self.changes(&["metadata", "labels", key]) {
+            return Err(format!("a waiting job may move to another queue, but the label `{key}` cannot be removed"));
+        }
         let mut fixed = [names::QUEUE_NAME_LABEL, names::RESERVATION_LABEL].into_iter().filter(|_| self.is_admitted());
         if let Some(key) = fixed.find(|key| self.changes(&["metadata", "labels", key])) {
             return Err(format!("the label `{key}` cannot change once the job is admitted"));
