@@ -11,6 +11,9 @@ apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: research
+  annotations:
+    roadstead.dev/backfill: balanced # Small jobs go first, but never delay the job that is first in line.
+    roadstead.dev/default-time-limit: 4h # Limits are what start times are worked out from.
 spec:
   cohortName: campus # Queues in one cohort lend to each other.
   namespaceSelector: {} # Open to every namespace. Without this line, to none.
@@ -28,6 +31,9 @@ apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: teaching
+  annotations:
+    roadstead.dev/backfill: balanced
+    roadstead.dev/default-time-limit: 4h
 spec:
   cohortName: campus
   namespaceSelector: {}

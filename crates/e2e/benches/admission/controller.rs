@@ -21,6 +21,8 @@ pub struct Program {
     pub path: PathBuf,
     /// The value of `--webhooks`.
     pub webhooks: String,
+    /// How many reservations it has confirmed before a run.
+    pub reservations: u32,
 }
 
 impl Program {

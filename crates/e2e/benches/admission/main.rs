@@ -42,6 +42,9 @@ struct Args {
     /// Whether the API server calls Roadstead's webhooks
     #[arg(long, default_value = "off", value_parser = ["on", "off"])]
     webhooks: String,
+    /// How many reservations are confirmed beforehand, one an hour from tomorrow on
+    #[arg(long, value_name = "N", default_value = "0", value_parser = clap::value_parser!(u32).range(..=8_000))]
+    reservations: u32,
     /// The `roadstead` binary [default: the one built beside this benchmark]
     #[arg(long, env = "ROADSTEAD_BIN", value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -57,7 +60,11 @@ struct Args {
 async fn main() -> Result<()> {
     let args = Args::parse();
     roadstead_runtime::install_crypto();
-    let program = Program { path: args.binary.map_or_else(roadstead_e2e::binary, Ok)?, webhooks: args.webhooks };
+    let program = Program {
+        path: args.binary.map_or_else(roadstead_e2e::binary, Ok)?,
+        webhooks: args.webhooks,
+        reservations: args.reservations,
+    };
     let mut report = Report::new(&program, args.rounds.get()).await?;
     let scenarios = if args.scenarios.is_empty() { Scenario::value_variants() } else { &args.scenarios };
     for &scenario in scenarios {

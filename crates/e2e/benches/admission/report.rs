@@ -20,6 +20,7 @@ pub struct Report {
     machine: String,
     roadstead: String,
     webhooks: String,
+    reservations: u32,
     kubernetes: &'static str,
     rounds: usize,
     pub scenarios: Vec<Comparison>,
@@ -61,6 +62,7 @@ impl Report {
             machine: format!("{cores} cores of {processor}, {gibibytes:.0} GiB, Linux {}", kernel.trim()),
             roadstead: format!("{} at {}", program.output("--version").await?.trim(), program.path.display()),
             webhooks: program.webhooks.clone(),
+            reservations: program.reservations,
             kubernetes: KUBERNETES_VERSION,
             rounds,
             scenarios: Vec::new(),
@@ -101,7 +103,11 @@ pub fn percentile(values: &[f64], share: f64) -> Option<f64> {
 impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "Machine:     {}", self.machine)?;
-        writeln!(formatter, "Program:     {}, webhooks {}", self.roadstead, self.webhooks)?;
+        writeln!(
+            formatter,
+            "Program:     {}, webhooks {}, {} reservations",
+            self.roadstead, self.webhooks, self.reservations
+        )?;
         writeln!(formatter, "Kubernetes:  {}, on the same machine; etcd syncs every write", self.kubernetes)?;
         writeln!(formatter, "Rounds:      {}; each figure is their median, then their range", self.rounds)?;
         for Comparison { scenario, jobs, floor_is, measures } in &self.scenarios {

@@ -2,7 +2,7 @@
 //!
 //! There is no controller manager, scheduler or kubelet, so no pod is ever made and only the contestant is measured.
 
-use std::num::NonZeroUsize;
+use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::{Context as _, Result, ensure};
 use futures::{TryStreamExt as _, future::try_join_all};
@@ -10,9 +10,9 @@ use roadstead_e2e::{
     Cluster, Object,
     manifest::{self, ANY_FLAVOR, KUEUE},
 };
-use roadstead_runtime::{ClientOptions, Connection};
+use roadstead_runtime::{ClientOptions, Connection, ObjectKey, Propagation, Resource, Scope};
 use roadstead_sandbox::{Components, ControlPlane, ControlPlaneOptions, Durability, HUB};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::controller::Program;
 
@@ -49,7 +49,34 @@ impl Stage {
             hub.create(manifest::local_queue(&name, &name).in_namespace(&name)).await?;
         }
         try_join_all((0..FEWEST_NODES.max(cpus.div_ceil(NODE_CPUS))).map(|number| hub.create(node(number)))).await?;
-        Ok(Self { hub, _plane: plane })
+        let stage = Self { hub, _plane: plane };
+        if program.reservations > 0 {
+            stage.book(program).await?;
+        }
+        Ok(stage)
+    }
+
+    /// Has reservations confirmed by a controller that is gone before the run begins.
+    async fn book(&self, program: &Program) -> Result<()> {
+        try_join_all((0..program.reservations).map(|number| self.hub.create(reservation(number)))).await?;
+        let mut controller = program.start(self)?;
+        let scope = Scope::all(Resource::of::<roadstead_api::reservation::Reservation>());
+        loop {
+            controller.settle(self).await?;
+            let mut phases = Vec::new();
+            for reservation in self.hub.connection.list(&scope).await? {
+                let mut status = reservation.parse::<Value>()?["status"].take();
+                ensure!(status["phase"] != "Refused", "a reservation was refused: {status}");
+                phases.push(status["phase"].take());
+            }
+            if phases.iter().all(|phase| phase == "Confirmed") {
+                break;
+            }
+        }
+        drop(controller);
+        // It was killed, and the next would wait for its Lease to run out.
+        let lease = ObjectKey::new(self.hub.connection.default_namespace(), "roadstead");
+        Ok(self.hub.connection.delete(&Resource::LEASES, &lease, None, Propagation::Background).await?)
     }
 
     /// A new client, whose calls wait for those of no other.
@@ -74,6 +101,16 @@ impl Stage {
         ensure!(writes > 0.0, "the API server does not count its requests");
         Ok(writes)
     }
+}
+
+fn reservation(number: u32) -> Object {
+    let (queue, start) = (queue_name(number), jiff::Timestamp::now() + Duration::from_hours(24 + u64::from(number)));
+    let [start, end] = [start, start + Duration::from_hours(1)].map(|time| format!("{time:.0}"));
+    let spec =
+        json!({"start": start, "end": end, "queueName": queue, "podSets": [{"count": 1, "requests": {"cpu": "1"}}]});
+    manifest::object("roadstead.dev/v1alpha1", "Reservation", &format!("booking-{number}"))
+        .in_namespace(&queue)
+        .spec(spec)
 }
 
 fn node(number: u32) -> Object {
