@@ -37,6 +37,8 @@ pub struct Holding {
     pub cohort: Option<AccountId>,
     pub stay: Stay,
     pub is_stopping: bool,
+    /// When it will be gone, if the planner has told it to stop.
+    pub stops_by: Option<Time>,
     /// Set if the planner is why it is stopping.
     pub eviction: Option<Eviction>,
     /// The jobs that it preempted, and those that they had. None of them may preempt it, which rules out cycles.
@@ -118,6 +120,13 @@ impl Running {
         self.holdings[id].eviction = eviction;
         self.stopping.insert(job.clone(), id);
         true
+    }
+
+    /// Records when a job was told to stop.
+    pub fn told(&mut self, job: &JobKey, now: Time) {
+        if let Some(holding) = self.ids.get(job).map(|id| &mut self.holdings[*id]) {
+            holding.stops_by = Some(now + holding.stay.notice);
+        }
     }
 
     pub fn into_holdings(self) -> impl Iterator<Item = Holding> {

@@ -1,7 +1,10 @@
 //! What one event costs, with the plan that follows it, on a full fleet and on a tenth of one.
 //!
-//! The cost is the thread's CPU time. Give numbers of clusters as arguments to run other sizes.
+//! The cost is the thread's CPU time. As arguments, numbers of clusters choose other sizes, and `--preemption` or
+//! `--no-preemption` only one of the two policies. `--reservations` books one for each queue, and `--backfill` makes
+//! every queue balanced. With either, most jobs have time limits.
 
+mod reservations;
 mod workload;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -13,9 +16,9 @@ use roadstead_planner::*;
 
 use self::workload::{NODES_PER_CLUSTER, QUEUES_PER_CLUSTER, Users, WAITING_PER_QUEUE};
 
-const EVENTS: usize = 200_000;
+const EVENTS: usize = 100_000;
 /// Events before measuring starts, for each cluster, so that the nodes are as fragmented as after long use.
-const WARM_UP: usize = 4_000;
+const WARM_UP: usize = 2_000;
 
 struct Bench {
     rng: Rng,
@@ -32,6 +35,7 @@ struct Bench {
     consequences: VecDeque<Event>,
     admissions: usize,
     preemptions: usize,
+    has_limits: bool,
 }
 
 enum Event {
@@ -44,7 +48,7 @@ enum Event {
 }
 
 impl Bench {
-    fn new(clusters: usize) -> Self {
+    fn new(clusters: usize, preemption: bool) -> Self {
         let (mut rng, queues) = (Rng::with_seed(1), clusters * QUEUES_PER_CLUSTER);
         let mut planner = Planner::new(Options { fair_sharing: true, ..Options::default() });
         let clusters: Vec<ClusterName> = (0..clusters).map(|index| format!("cluster-{index}").into()).collect();
@@ -52,10 +56,34 @@ impl Bench {
             planner.put_cluster(Cluster::new(name.clone()));
             (0..NODES_PER_CLUSTER).for_each(|index| planner.put_node(name, workload::node(index)));
         }
-        planner.set_quota(workload::quota(queues));
+        let mut quota = workload::quota(queues, preemption);
+        if has_flag("--backfill") {
+            quota.cluster_queues.values_mut().for_each(|queue| queue.time.backfill = Some(Backfill::Balanced));
+        }
+        planner.set_quota(quota);
+        if has_flag("--reservations") {
+            let started = ThreadTime::now();
+            let confirmed = reservations::book(&mut planner, queues, &clusters, &mut rng);
+            println!("\n{confirmed} reservations confirmed in {:.1?}", started.elapsed());
+        }
+        let has_limits = has_flag("--backfill") || has_flag("--reservations");
         let users = Users::new(queues, &mut rng);
         let (now, jobs, admitted, pods, consequences, admissions, preemptions) = Default::default();
-        Self { rng, now, planner, users, clusters, queues, jobs, admitted, pods, consequences, admissions, preemptions }
+        Self {
+            rng,
+            now,
+            planner,
+            users,
+            clusters,
+            queues,
+            jobs,
+            admitted,
+            pods,
+            consequences,
+            admissions,
+            preemptions,
+            has_limits,
+        }
     }
 
     fn waiting(&self) -> usize {
@@ -100,7 +128,10 @@ impl Bench {
     }
 
     fn submission(&mut self) -> Event {
-        let job = self.users.job(self.rng.usize(..self.queues), self.now, &mut self.rng);
+        let mut job = self.users.job(self.rng.usize(..self.queues), self.now, &mut self.rng);
+        if self.has_limits {
+            reservations::add_terms(&mut job);
+        }
         self.jobs.insert(job.key.clone(), job.clone());
         Event::Submit(job)
     }
@@ -118,6 +149,7 @@ impl Bench {
         }
         let decisions = self.planner.plan(self.now, usize::MAX);
         std::hint::black_box((self.planner.take_changed_reasons(64), self.planner.take_changed_queues()));
+        std::hint::black_box(self.planner.take_changed_reservations());
         let spent = started.elapsed();
         decisions.into_iter().for_each(|decision| self.carry_out(decision));
         spent
@@ -177,8 +209,8 @@ fn pods_of(job: &Job, allocation: &Allocation) -> Vec<Pod> {
 }
 
 /// Runs one size, prints its table, and returns the 99th percentile over all events.
-fn measure(clusters: usize) -> Duration {
-    let mut bench = Bench::new(clusters);
+fn measure(clusters: usize, preemption: bool) -> Duration {
+    let mut bench = Bench::new(clusters, preemption);
     bench.fill();
     for _ in 0..WARM_UP * clusters {
         let event = bench.next_event();
@@ -220,19 +252,37 @@ fn measure(clusters: usize) -> Duration {
         let [median, high, most] = [50, 99, 100].map(|percent| percentile(costs, percent).as_micros());
         println!("{kind:<14}{:>8}{mean:>10}{median:>10}{high:>10}{most:>10}", costs.len());
     }
+    if bench.has_limits {
+        let (jobs, started) = (bench.jobs.keys().cloned().collect::<Vec<_>>(), ThreadTime::now());
+        let estimates = bench.planner.estimates(&jobs, bench.now).into_iter().flatten();
+        let reached = estimates.filter(|it| it.start != ExpectedStart::TooFarBack).count();
+        println!("Estimating every job takes {:.1?}, and reaches {reached}.", started.elapsed());
+    }
     percentile(&costs["all"], 99)
+}
+
+fn has_flag(flag: &str) -> bool {
+    std::env::args().any(|argument| argument == flag)
 }
 
 fn main() {
     // `cargo test --all-targets` runs this too, unoptimized and without the flag.
-    if !std::env::args().any(|argument| argument == "--bench") {
+    if !has_flag("--bench") {
         return;
     }
     let asked: Vec<usize> =
         std::env::args().filter_map(|argument| argument.parse().ok()).filter(|it| *it > 0).collect();
-    let results: Vec<Duration> =
-        if asked.is_empty() { vec![10, 100] } else { asked }.into_iter().map(measure).collect();
-    if let [small, .., large] = results[..] {
-        println!("\nAt p99 the last size costs {:.2} times the first.", large.div_duration_f64(small));
+    let sizes = if asked.is_empty() { vec![10, 100] } else { asked };
+    for (preemption, title, unless) in
+        [(false, "No preemption", "--preemption"), (true, "Half of the queues preempt", "--no-preemption")]
+    {
+        if has_flag(unless) {
+            continue;
+        }
+        println!("\n== {title}");
+        let results: Vec<Duration> = sizes.iter().map(|clusters| measure(*clusters, preemption)).collect();
+        if let [small, .., large] = results[..] {
+            println!("\nAt p99 the last size costs {:.2} times the first.", large.div_duration_f64(small));
+        }
     }
 }

@@ -45,8 +45,8 @@ pub fn node(index: usize) -> Node {
     }
 }
 
-/// Two flavors a queue. Every other queue preempts, and one in ten is strict.
-pub fn quota(queues: usize) -> QuotaConfig {
+/// Two flavors a queue, and one queue in ten is strict. With `preemption`, every other queue preempts.
+pub fn quota(queues: usize, preemption: bool) -> QuotaConfig {
     let mut config = QuotaConfig::default();
     let tolerations =
         vec![Toleration { key: GPU.into(), operator: TolerationOperator::Exists, ..Toleration::default() }];
@@ -75,7 +75,7 @@ pub fn quota(queues: usize) -> QuotaConfig {
             namespace_selector: Some(LabelSelector::default()),
             cohort: Some(format!("cohort-{}", index / QUEUES_PER_COHORT)),
             strategy: if index % 10 == 3 { QueueingStrategy::StrictFifo } else { QueueingStrategy::BestEffortFifo },
-            preemption: if index % 2 == 0 { preempting } else { Preemption::default() },
+            preemption: if preemption && index % 2 == 0 { preempting } else { Preemption::default() },
             ..ClusterQueue::default()
         };
         let name = format!("team-{index}");

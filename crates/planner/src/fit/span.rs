@@ -108,7 +108,7 @@ impl View<'_> {
         let span = &self.outlook.as_ref()?.span;
         let clashes = self.loads(gang, placement).into_iter().filter_map(|(node, load)| {
             let steps = self.site.plots.get(&node)?.timetable.within(span.guarded, span.is_present);
-            let mut left = self.left_at(node, &steps, |stay| stay.yields_by);
+            let mut left = self.left_at(node, &steps, |stay| self.yields_by(node, stay, span));
             let (at, _) = left.find(|(_, left)| load.iter().any(|&(column, amount)| left[column] < amount))?;
             Some((at, node))
         });
@@ -151,7 +151,8 @@ impl View<'_> {
         if let Some(steps) =
             plot.map(|it| it.timetable.within(span.guarded, span.is_present)).filter(|it| !it.is_empty())
         {
-            self.left_at(node, &steps, |stay| stay.yields_by).for_each(|(_, left)| limit(left, Hindrance::Reservation));
+            self.left_at(node, &steps, |stay| self.yields_by(node, stay, span))
+                .for_each(|(_, left)| limit(left, Hindrance::Reservation));
         }
         let is_here = |promise: &Promise| promise.site == self.id && promise.nodes.contains_key(&node);
         for (_, window) in span.checkpoints().filter(|(promise, _)| is_here(promise)) {
@@ -163,6 +164,13 @@ impl View<'_> {
             self.left_at(node, &steps, leaves).for_each(|(_, left)| limit(left, Hindrance::Promise));
         }
         least
+    }
+
+    /// From when on reservations need not reckon with a job. One inside a window counts as part of that.
+    fn yields_by(&self, node: NodeId, stay: &Stay, span: &Span) -> Time {
+        let yields_by = stay.yields_as_of(span.guarded.start);
+        let mut engaged = self.site.plots.get(&node).into_iter().flat_map(|plot| &plot.engaged);
+        if engaged.any(|it| it.shelters(stay) && yields_by <= it.window.end) { Time::MIN } else { yields_by }
     }
 
     fn left_at<'s>(

@@ -19,6 +19,8 @@ pub struct Stay {
     pub gone_by: Time,
     /// From when on reservations need not reckon with it: it will have ended, or it knows that it must give way.
     pub yields_by: Time,
+    /// How long it takes to stop.
+    pub notice: Duration,
     /// Whether it may be stopped for a reservation.
     pub gives_way: bool,
     /// The reservation that it has joined, as `namespace/name`.
@@ -27,7 +29,8 @@ pub struct Stay {
 
 impl Stay {
     pub fn new(job: &Job, allocation: &Allocation, margin: Duration) -> Self {
-        let gone_by = gone_by(allocation.start, allocation.end, job.demand.notice(margin));
+        let notice = job.demand.notice(margin);
+        let gone_by = gone_by(allocation.start, allocation.end, notice);
         let joined = allocation.reservation.as_ref().map(|name| label(&job.namespace, name).into());
         let yields_by = match &allocation.borrowed {
             _ if joined.is_some() => Time::MIN,
@@ -35,7 +38,12 @@ impl Stay {
             None => gone_by,
         };
         let gives_way = job.may_borrow() || yields_by < gone_by;
-        Self { start: allocation.start, gone_by, yields_by, gives_way, joined }
+        Self { start: allocation.start, gone_by, yields_by, notice, gives_way, joined }
+    }
+
+    /// As `yields_by`, for a job that was in nobody's way until `now`, and so has not been told.
+    pub fn yields_as_of(&self, now: Time) -> Time {
+        self.yields_by.max(now + self.notice).min(self.gone_by)
     }
 
     /// From when on a reservation can have its room, if need be by stopping it.

@@ -96,7 +96,7 @@ impl Planner {
         self.allow_notice_for(&job.demand);
         self.pods_changed(site, &job.namespace);
         let counts = job.demand.pod_sets.iter().map(|set| set.count).collect();
-        let (queue, cohort, charge, waived, is_stopping, eviction) = Default::default();
+        let (queue, cohort, charge, waived, is_stopping, stops_by, eviction) = Default::default();
         self.enter(Holding {
             job,
             allocation,
@@ -108,6 +108,7 @@ impl Planner {
             charge,
             waived,
             is_stopping,
+            stops_by,
             eviction,
             displaced,
         });

@@ -256,6 +256,7 @@ impl Planner {
     pub(super) fn evict(&mut self, victim: JobKey, eviction: Eviction, decisions: &mut Vec<Decision>) {
         let (by, reason) = (eviction.by.clone(), eviction.reason);
         if self.running.stop(&victim, Some(eviction)) {
+            self.running.told(&victim, self.bookings.now);
             self.waiting.retries.stir();
             decisions.push(Decision::Preempt { victim, by, reason });
         }

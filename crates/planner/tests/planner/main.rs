@@ -8,5 +8,6 @@ mod pods;
 mod preemption;
 mod properties;
 mod quota;
+mod time;
 mod trees;
 mod world;

@@ -68,7 +68,7 @@ fn a_branch_reclaims_its_quota_for_a_queue_that_has_none() {
     assert_eq!(world.run([job("new", "2").queue("a")]), "-b2");
     assert_eq!(
         world.preemption(&"b2".into()),
-        Some(&Eviction { by: Some("new".into()), reason: PreemptionReason::Reclaim })
+        Some(&Eviction { by: Some("new".into()), reason: PreemptionReason::Reclaim, reservation: None })
     );
 }
 

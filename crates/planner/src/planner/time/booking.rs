@@ -54,6 +54,8 @@ impl Planner {
             self.bookings.unsettle();
             self.backfilling.start_over();
             self.reservation_changed(&label);
+            // It may have been the window for which others were too late to join theirs.
+            self.bookings.imminent.iter().for_each(|id| self.waiting.wake_joiners(&self.bookings.all[*id].label));
         }
     }
 

@@ -39,24 +39,30 @@ impl Planner {
                 return;
             }
             self.bookings.unsettled.remove(&id);
-            let (told, later): (Vec<_>, Vec<_>) =
-                self.in_the_way(id, now).into_iter().partition(|(due, _)| *due <= now);
-            self.bookings.set_due(id, later.into_iter().map(|(due, _)| due).min());
-            for (_, victim) in told {
-                let reservation = Some(self.bookings.all[id].label.to_string());
-                self.evict(
-                    victim,
-                    Eviction { by: None, reason: PreemptionReason::Reservation, reservation },
-                    decisions,
-                );
+            // The next window may follow so closely that jobs must be told before this one is over.
+            let (windows, notice) = (self.bookings.all[id].windows_from(now), self.bookings.longest_notice);
+            let (near, rest) = windows.split_at(windows.partition_point(|window| window.start - notice <= now));
+            let mut next_due = rest.first().map(|window| window.start - notice);
+            for window in Vec::from(near) {
+                for (due, victim) in self.in_the_way(id, window, now) {
+                    if due > now {
+                        next_due = next_due.into_iter().chain([due]).min();
+                        continue;
+                    }
+                    let reservation = Some(self.bookings.all[id].label.to_string());
+                    self.evict(
+                        victim,
+                        Eviction { by: None, reason: PreemptionReason::Reservation, reservation },
+                        decisions,
+                    );
+                }
             }
+            self.bookings.set_due(id, next_due);
         }
     }
 
-    /// The jobs that must go for a booking's next window, each with the time at which to tell it.
-    fn in_the_way(&self, id: BookingId, now: Time) -> Vec<(Time, JobKey)> {
-        let booking = &self.bookings.all[id];
-        let Some(window) = booking.phase.window() else { return Vec::new() };
+    /// The jobs that must go for a window, each with the time at which to tell it.
+    fn in_the_way(&self, id: BookingId, window: Window, now: Time) -> Vec<(Time, JobKey)> {
         let mut lack = Lack::new(self, id, window.start.max(now));
         let mut victims = lack.candidates();
         victims.retain(|holding| lack.is_eased_by(holding) && lack.suppose(holding, 1));
@@ -68,11 +74,16 @@ impl Planner {
             lack.suppose(holding, -1);
             lack.shortages() != least && lack.suppose(holding, 1)
         });
-        let due = |it: &Holding| window.start - it.job.demand.notice(self.options.margin);
+        let due = |it: &Holding| window.start - it.stay.notice;
         // A job that does not give way is stopped only for having overrun.
         let due =
             |it: &Holding| it.allocation.end.filter(|_| !it.stay.gives_way).map_or(due(it), |end| end.max(due(it)));
-        victims.into_iter().rev().map(|holding| (due(holding), holding.job.key.clone())).collect()
+        victims
+            .into_iter()
+            .rev()
+            .filter(|it| !it.is_stopping)
+            .map(|holding| (due(holding), holding.job.key.clone()))
+            .collect()
     }
 }
 
@@ -111,13 +122,14 @@ impl<'a> Lack<'a> {
 
         planner.take_off_open_windows(&mut self.books, cohort);
         self.books.add(&planner.queues_part(timetable.during(&[Window::at(self.at)], None).first()?, &own));
-        planner.running.stopping().for_each(|holding| self.books.remove(&holding.charge));
+        let leaving: Vec<_> = planner.running.stopping().filter(|it| self.is_leaving_in_time(it)).collect();
+        leaving.into_iter().for_each(|holding| self.books.remove(&holding.charge));
         let closing = planner.bookings.imminent.iter().map(|id| &planner.bookings.all[*id]);
         let closing = closing.filter(|it| it.phase.open().is_some_and(|window| window.end <= self.at));
         let joiners = closing.filter_map(|it| planner.bookings.joiners.get(&it.label)).flatten();
-        for holding in joiners.filter_map(|job| planner.running.get(job)).filter(|it| !it.is_stopping) {
-            holding.waived.iter().for_each(|waived| self.books.add(waived));
-        }
+        let staying = joiners.filter_map(|job| planner.running.get(job)).filter(|it| !self.is_leaving_in_time(it));
+        let waived: Vec<&Charge> = staying.filter_map(|holding| holding.waived.as_ref()).collect();
+        waived.into_iter().for_each(|charge| self.books.add(charge));
         own.retain(|(line, _)| self.is_overdrawn(*line));
         self.lines = own;
         Some(())
@@ -136,7 +148,10 @@ impl<'a> Lack<'a> {
             it.stay.cleared_by() <= self.at && !self.is_out_of_the_way(it) && planner.fleet[it.site].is_reachable()
         });
         jobs.sort_by_cached_key(|it| {
-            (it.stay.gone_by > self.at, it.stay.yields_by > self.at, it.queue == self.booking.queue, it.seniority())
+            let (stays, now) = (it.stay.gone_by > self.at, planner.bookings.now);
+            let is_too_slow = stays && now < self.at && (it.is_stopping || now + it.stay.notice > self.at);
+            let was_promised = it.stay.yields_by > self.at;
+            (is_too_slow, !it.is_stopping, stays, was_promised, it.queue == self.booking.queue, it.seniority())
         });
         jobs.dedup_by(|a, b| a.job.key == b.job.key);
         jobs
@@ -144,7 +159,11 @@ impl<'a> Lack<'a> {
 
     fn is_out_of_the_way(&self, holding: &Holding) -> bool {
         let shelter = self.planner.shelter(holding.site, &holding.stay).and_then(|booking| booking.phase.open());
-        holding.is_stopping || shelter.is_some_and(|window| window.contains(self.at))
+        self.is_leaving_in_time(holding) || shelter.is_some_and(|window| window.contains(self.at))
+    }
+
+    fn is_leaving_in_time(&self, holding: &Holding) -> bool {
+        holding.is_stopping && (self.at <= self.planner.bookings.now || holding.stops_by.is_none_or(|it| it <= self.at))
     }
 
     fn is_eased_by(&mut self, holding: &Holding) -> bool {

@@ -57,7 +57,7 @@ impl<'a> Future<'a> {
             .all
             .iter()
             .filter_map(|(id, it)| Some(Reverse((next_window(&it.reservation.windows, now)?.end, id))));
-        let (effort, supposed, views, checkouts) = Default::default();
+        let (effort, (supposed, views, checkouts)) = (planner.bookings.all.len() as Effort / 16, Default::default());
         Self {
             planner,
             now,

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::Reason;
 use crate::bookings::Booking;
 use crate::fit::{Placement, View};
 use crate::fleet::NodeId;
@@ -13,8 +12,9 @@ use crate::fleet::room::POD_COLUMN;
 use crate::planner::Planner;
 use crate::planner::admission::Offer;
 use crate::quota::QueueId;
-use crate::timetable::BookingId;
+use crate::timetable::{BookingId, INSTANT, Timetable, overlapping};
 use crate::waiting::Group;
+use crate::{Reason, Window};
 
 impl Planner {
     /// Tries a job that joins a reservation.
@@ -30,7 +30,7 @@ impl Planner {
             return Err(Reason::NoUsableCluster);
         }
 
-        let is_open = booking.phase.open().is_some();
+        let is_open = booking.phase.open().is_some_and(|window| !self.is_too_late_to_join(group, booking, window));
         if is_open {
             let view = View::limited_to(&self.fleet, booking.site, self.free_slots(id));
             if let Some(offer) = self.seat_joiner(group, queue, booking, &view) {
@@ -44,6 +44,19 @@ impl Planner {
             Some(_) if is_open => Reason::ReservationFull { reservation },
             Some(_) => Reason::WaitingForWindow { reservation },
         })
+    }
+
+    /// Whether a job that started now could not be gone in time for a window that follows this one.
+    fn is_too_late_to_join(&self, group: &Group, booking: &Booking, window: Window) -> bool {
+        let stops_by = self.bookings.now + group.key.demand.notice(self.options.margin);
+        if stops_by < window.end {
+            return false;
+        }
+        let plots = booking.nodes.iter().filter_map(|node| Some(&self.fleet[booking.site].plots.get(node)?.timetable));
+        let quota = group.route.queue.and_then(|queue| self.bookings.quota.get(&self.quota.root(queue)));
+        let stakes = plots.chain(quota.map(|reserved| &reserved.timetable)).flat_map(Timetable::stakes);
+        let after = Window { start: window.end, end: stops_by + INSTANT };
+        stakes.flat_map(|stake| overlapping(&stake.windows, after)).any(|next| next.start >= window.end)
     }
 
     /// By node, what work that joins could have now. The number of pods is limited only by the node.

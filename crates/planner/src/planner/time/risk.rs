@@ -1,9 +1,10 @@
 //! Whether a booking can still count on its room and quota.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use crate::bookings::Booking;
-use crate::fleet::room::needed;
+use crate::fleet::room::{POD_COLUMN, needed};
 use crate::fleet::{BoundPod, NodeId, SiteId, Stay, label};
 use crate::planner::Planner;
 use crate::quota::{AccountId, Line, LineId};
@@ -110,7 +111,8 @@ impl Planner {
                 site.pods_on(node).filter(|pod| pod.owner.is_none() && !site.is_inside(pod, Some(&booking.label)));
             // The largest are the likeliest to be the news, and not the node's daemons.
             let size = |pod: &BoundPod| short.iter().map(|it| pod.size.requests.get(&site.room().columns()[*it])).max();
-            let mut pods: Vec<_> = pods.map(|pod| (std::cmp::Reverse(size(pod)), pod.id.to_string())).collect();
+            let mut pods: Vec<_> = pods.map(|pod| (Reverse(size(pod)), pod.id.to_string())).collect();
+            pods.retain(|(Reverse(size), _)| *size > Some(0) || short.contains(&POD_COLUMN));
             pods.sort_unstable();
             by.extend(pods.into_iter().take(Estimate::NAMED).map(|(_, name)| name));
         }

@@ -38,6 +38,13 @@ pub struct Supposed<'a> {
     pub guests: Vec<(Time, &'a Charge)>,
 }
 
+/// A running job that gives back quota. They come in the order of `earliest`, which is never later than `at`.
+struct Leaver<'a> {
+    earliest: Time,
+    at: Time,
+    charge: &'a Charge,
+}
+
 impl Default for Supposed<'_> {
     fn default() -> Self {
         Self { settled: Time::MIN, guests: Vec::new() }
@@ -125,7 +132,11 @@ impl Planner {
         let delays = checkpoints.any(|(promise, window)| {
             let stakes = self.bookings.quota.get(&promise.cohort).map_or(&[][..], |it| it.timetable.stakes());
             let steps = span.steps_with_promises(stakes, |it| Some(&it.quota), window);
-            let running = self.running.ending_after(supposed.settled).map(|it| (it.stay.gone_by, &it.charge));
+            let running = self.running.ending_after(supposed.settled).map(|it| Leaver {
+                earliest: it.stay.gone_by,
+                at: it.stay.gone_by,
+                charge: &it.charge,
+            });
             let books = self.without_open_windows(books, promise.cohort, span);
             self.first_short_step(books, charge, steps.iter(), running, supposed).is_some()
         });
@@ -239,21 +250,30 @@ impl Planner {
             return None;
         }
         let cohort = self.quota.root(queue);
-        let steps = self.bookings.quota.get(&cohort)?.timetable.within(span.guarded, span.is_present);
+        let all_steps = self.bookings.quota.get(&cohort)?.timetable.within(span.guarded, span.is_present);
+        if all_steps.is_empty() {
+            return None;
+        }
         // Where a queue keeps quota to itself, the steps of the sums above it do not tell the whole story.
-        let keeps_some = |line: LineId| self.quota.lines[line].guaranteed > 0;
-        let bears_on_us = |line: &LineId| {
-            charge.iter().any(|(ours, _)| self.quota.line_path(*ours).any(|it| it == *line))
-                || self
-                    .quota
-                    .pool(self.quota.lines[*line].root)
-                    .iter()
-                    .any(|it| self.quota.line_path(*it).any(keeps_some))
-        };
-        let steps = steps.iter().filter(|step| step.raised.iter().any(bears_on_us));
+        let mut pools = charge.iter().flat_map(|(line, _)| self.quota.pool(self.quota.lines[*line].root));
+        let keeps_some = pools.any(|line| self.quota.line_path(*line).any(|it| self.quota.lines[it].guaranteed > 0));
+        let ours = self.quota.with_lines_above(charge);
+        let bears_on_us = |line: &LineId| keeps_some || ours.iter().any(|(ours, _)| ours == line);
+        let steps = all_steps.iter().filter(|step| step.raised.iter().any(bears_on_us));
         let running = self.running.yielding_in(cohort).filter(|it| it.stay.gone_by > supposed.settled);
-        let running = running.map(|it| (it.stay.yields_by, &it.charge));
-        self.first_short_step(self.without_open_windows(books, cohort, span), charge, steps, running, supposed)
+        let running = running.map(|it| {
+            let at = it.stay.yields_as_of(span.guarded.start);
+            Leaver { earliest: it.stay.yields_by, at, charge: &it.charge }
+        });
+        let mut books = self.without_open_windows(books, cohort, span);
+        // A job that has joined a window, and can no longer be gone by its end, will need quota of its own.
+        for holding in self.running.yielding_in(cohort).take_while(|it| it.stay.yields_by == Time::MIN) {
+            let window = self.shelter(holding.site, &holding.stay).and_then(|booking| booking.phase.open());
+            let at = holding.stay.yields_as_of(span.guarded.start);
+            let matters = |window: Window| span.is_present && window.end < at && all_steps.iter().any(|it| it.at < at);
+            holding.waived.iter().filter(|_| window.is_some_and(matters)).for_each(|waived| books.add(waived));
+        }
+        self.first_short_step(books, charge, steps, running, supposed)
     }
 
     /// The first step at which `books` do not cover `charge`, though the jobs that leave by then have left.
@@ -262,21 +282,20 @@ impl Planner {
         mut books: Books,
         charge: &Charge,
         mut steps: impl Iterator<Item = &'a Step>,
-        running: impl Iterator<Item = (Time, &'a Charge)>,
-        supposed: &Supposed,
+        running: impl Iterator<Item = Leaver<'a>>,
+        supposed: &Supposed<'a>,
     ) -> Option<Time> {
-        let (mut running, mut guests) = (running.peekable(), supposed.guests.iter().peekable());
+        let (mut running, mut later) = (running.peekable(), supposed.guests.clone());
         let short = steps.find(|step| {
             let load = self.queues_part(step, charge);
             books.add(&load);
-            // Jobs are taken off only as far as it takes, which is usually not at all.
+            later.extract_if(.., |(at, _)| *at <= step.at).for_each(|(_, freed)| books.remove(freed));
+            // Running jobs are taken off only as far as it takes, which is usually not at all.
             while !books.covers(charge) {
-                if let Some((_, freed)) = running.next_if(|(at, _)| *at <= step.at) {
-                    books.remove(freed);
-                } else if let Some((_, freed)) = guests.next_if(|(at, _)| *at <= step.at) {
-                    books.remove(freed);
-                } else {
-                    return true;
+                match running.next_if(|leaver| leaver.earliest <= step.at) {
+                    Some(Leaver { at, charge, .. }) if at <= step.at => books.remove(charge),
+                    Some(Leaver { at, charge, .. }) => later.push((at, charge)),
+                    None => return true,
                 }
             }
             books.remove(&load);
