@@ -135,23 +135,32 @@ impl Site {
     /// A node's balance, with the plain pods left out that are inside an engaged reservation or inside `own`.
     pub fn balance_outside_reservations(&self, node: NodeId, own: Option<&str>) -> Row {
         let mut row: Row = (0..self.room().columns().len()).map(|column| self.room().balance(node, column)).collect();
-        let inside = self.joined_pods(node).filter(|pod| self.is_inside(pod, own));
-        inside.for_each(|pod| self.add_pods(&mut row, &pod.size.requests, 1));
+        let own_pods = self.joined_pods(node).filter(|pod| own.is_some() && pod.joined.as_deref() == own);
+        own_pods.for_each(|pod| self.add_pods(&mut row, &pod.size.requests, 1));
+        for (_, inside) in self.inside_others(node, own) {
+            row.iter_mut().zip(inside).for_each(|(balance, inside)| *balance += inside);
+        }
         row
     }
 
-    /// Whether a plain pod has joined `own`, or a reservation that is engaged on its node.
-    pub fn is_inside(&self, pod: &BoundPod, own: Option<&str>) -> bool {
-        pod.joined.as_deref().is_some_and(|joined| {
-            let mut engaged = self.plots.get(&pod.node).into_iter().flat_map(|plot| &plot.engaged);
-            own == Some(joined) || engaged.any(|it| *it.label == *joined)
+    /// What the plain pods of each engaged reservation but `own` take within its share, and when its window ends.
+    fn inside_others(&self, node: NodeId, own: Option<&str>) -> impl Iterator<Item = (Time, Row)> {
+        let engaged = self.plots.get(&node).into_iter().flat_map(|plot| &plot.engaged);
+        engaged.filter(move |it| own != Some(&*it.label)).map(move |engagement| {
+            let (mut used, mut inside) = (self.empty_row(), self.empty_row());
+            let pods = self.joined_pods(node).filter(|pod| pod.joined.as_ref() == Some(&engagement.label));
+            pods.for_each(|pod| self.add_pods(&mut used, &pod.size.requests, 1));
+            engagement.load.iter().for_each(|&(column, share)| inside[column] = used[column].min(share));
+            (engagement.window.end, inside)
         })
     }
 
     /// What a node has left at the worst of `steps`, where `leaves` says when each job is out of the way.
     pub fn least_left(&self, node: NodeId, own: Option<&str>, steps: &[Step], leaves: fn(&Stay) -> Time) -> Row {
         let horizon = steps.last().map_or(Time::MIN, |step| step.at);
-        let departures = self.departures(node, horizon, |_, stay| Some(leaves(stay)));
+        let mut departures = self.departures(node, horizon, |_, stay| Some(leaves(stay)));
+        // Plain pods do not leave with their window. From its end they are in the way like any others.
+        departures.extend(self.inside_others(node, own).map(|(end, row)| (end, row.iter().map(|it| -it).collect())));
         let mut least = vec![i128::MAX; self.room().columns().len()];
         left_at(self.balance_outside_reservations(node, own), departures, steps)
             .for_each(|(_, left)| lower(&mut least, &left));

@@ -142,7 +142,8 @@ pub enum Risk {
     /// A node is gone, not ready, cordoned, or no longer suits the pods.
     #[error("Node `{0}` is gone or can no longer take the reserved pods")]
     NodeLost(String),
-    /// Pods that are not queued, or jobs that do not give way, are in its room. They are named as `namespace/name`.
+    /// Pods that are not queued, or jobs that do not give way, are in its room. Those of its own namespace are
+    /// named as `namespace/name`.
     #[error("On node `{node}`, reserved room is taken by {}", list(by))]
     InTheWay { node: String, by: Vec<String> },
     /// A node offers less than is reserved on it.

@@ -11,15 +11,15 @@ use crate::bookings::{Booking, Seating};
 use crate::fit::{Gang, Nodes, View};
 use crate::fleet::plots::Row;
 use crate::fleet::room::pods_in;
-use crate::fleet::{NodeId, SiteId, Stay, Tracked, label};
+use crate::fleet::{NamespaceUse, NodeId, SiteId, Stay, Tracked, label};
 use crate::planner::Planner;
 use crate::quota::{Charge, QueueId};
 use crate::sums::clamp;
-use crate::timetable::{BookingId, INSTANT, Step, next_window, overlapping, tidy};
+use crate::timetable::{BookingId, INSTANT, Step, intersection, overlapping, tidy};
 use crate::waiting::find_cluster_queue;
 use crate::{
     ClusterExplanation, ClusterFilter, ClusterName, ClusterVerdict, Demand, Estimate, PodSet, PodSetAllocation,
-    Refusal, RefusalCause, Reservation, ReservationPlacement, ReservedRoom, Time, Window,
+    Refusal, RefusalCause, Reservation, ReservationPlacement, ReservedRoom, Shortfall, Time, Window,
 };
 
 /// How many windows of single nodes the search for the earliest start may look at, and the fewest and most starts.
@@ -172,14 +172,14 @@ impl<'a> Proposal<'a> {
         let sites = || {
             fleet.order().iter().map(|stop| stop.site).filter(|site| in_use.is_none_or(|(_, own)| own.site == *site))
         };
-        let exclusion = |site: SiteId| fleet[site].exclusion(&self.reservation.namespace, filter);
+        let objection = |site: SiteId| self.objection(site, sets, filter);
 
         // Room that no running job would have to leave comes first.
         let mut views = BTreeMap::new();
         for leaves in [(|stay: &Stay| stay.yields_by) as fn(&Stay) -> Time, Stay::cleared_by] {
             views.clear();
             for way in &ways {
-                for site in sites().filter(|site| exclusion(*site).is_none()) {
+                for site in sites().filter(|site| objection(*site).is_none()) {
                     let view = views.entry(site).or_insert_with(|| self.view(site, self.room(site, windows, leaves)));
                     if let Some(nodes) = view.seat(self.gang(way, &demand)) {
                         let placement = self.placement(site, way, self.named(site, nodes));
@@ -191,8 +191,8 @@ impl<'a> Proposal<'a> {
             }
         }
         let verdicts = sites().map(|site| {
-            let verdict = match exclusion(site) {
-                Some(exclusion) => ClusterVerdict::Excluded(exclusion),
+            let verdict = match objection(site) {
+                Some(verdict) => verdict,
                 None => {
                     let misfits = ways.iter().filter_map(|way| views.get(&site)?.misfit(self.gang(way, &demand)));
                     misfits
@@ -205,6 +205,21 @@ impl<'a> Proposal<'a> {
         Err(RefusalCause::Nodes(verdicts.collect()))
     }
 
+    /// Why a cluster is out of the question at any time. A namespace cannot reserve more than it could ever run there.
+    fn objection(&self, site: SiteId, sets: &[PodSet], filter: &ClusterFilter) -> Option<ClusterVerdict> {
+        let (site, namespace) = (&self.planner.fleet[site], &self.reservation.namespace);
+        if let Some(exclusion) = site.exclusion(namespace, filter) {
+            return Some(ClusterVerdict::Excluded(exclusion));
+        }
+        let mut wanted = NamespaceUse::default();
+        sets.iter().for_each(|set| wanted.add(&set.requests, &set.limits, set.count.into()));
+        site.resource_quotas.get(namespace)?.values().find_map(|quota| {
+            let short = |(key, hard)| Shortfall::of(key, clamp(wanted.get(key)), hard);
+            let shortfalls: Vec<_> = quota.hard.iter().filter_map(short).collect();
+            (!shortfalls.is_empty()).then(|| ClusterVerdict::NamespaceQuota { name: quota.name.clone(), shortfalls })
+        })
+    }
+
     /// The present placement, with only those slots moved that are neither fine nor in use.
     fn mend(&self, sets: &[PodSet], filter: &ClusterFilter, windows: &[Window]) -> Option<ReservationPlacement> {
         let (id, own) =
@@ -212,22 +227,26 @@ impl<'a> Proposal<'a> {
         let site = &self.planner.fleet[own.site];
         let same_flavors =
             |way: &&Way| way.recorded.iter().zip(&own.placement.pod_sets).all(|(a, b)| a.flavors == b.flavors);
-        let way = self
-            .ways
-            .iter()
-            .find(same_flavors)
-            .filter(|_| site.exclusion(&self.reservation.namespace, filter).is_none())?;
+        let way = self.ways.iter().find(same_flavors).filter(|_| self.objection(own.site, sets, filter).is_none())?;
         // What was released of a window may have been given to others.
+        // It stays released only while the request asks no more of that window than was checked for it.
         let release = own.placement.released.clone().filter(|it| {
-            next_window(&own.reservation.windows, it.window).is_some_and(|window| window.end > start_of(windows))
+            let booked = own.reservation.windows.iter().find(|window| window.start == it.window);
+            let is_asked = self.reservation.windows.iter().any(|window| window.start == it.window);
+            let is_within = |booked: &Window| {
+                windows.first().is_some_and(|first| booked.start <= first.start && first.end <= booked.end)
+            };
+            is_asked && booked.is_some_and(is_within) && own.reservation.pod_sets() == sets
         });
         let windows = &windows[usize::from(release.is_some()).min(windows.len())..];
         if windows.is_empty() {
-            return Some(own.placement.clone()).filter(|_| own.reservation.pod_sets() == sets);
+            return Some(own.placement.clone());
         }
         self.check_quota(way, windows).ok()?;
 
         let (mut room, filled) = (self.room(own.site, windows, Stay::cleared_by), self.planner.filled_slots(id));
+        // Being in use gives a slot no right to time that it has not booked.
+        let asks_no_new_time = intersection(&own.reservation.windows, windows).eq(windows.iter().copied());
         let mut rest = Demand { pod_sets: sets.to_vec(), ..Demand::default() };
         let mut seating: Vec<BTreeMap<String, u32>> = vec![BTreeMap::new(); sets.len()];
         for (index, set) in rest.pod_sets.iter_mut().enumerate() {
@@ -243,7 +262,9 @@ impl<'a> Proposal<'a> {
                 } else {
                     0
                 };
-                let in_use = if own.reservation.pod_sets().get(index).is_some_and(|it| it.requests == set.requests) {
+                let in_use = if asks_no_new_time
+                    && own.reservation.pod_sets().get(index).is_some_and(|it| it.requests == set.requests)
+                {
                     in_use(&name)
                 } else {
                     0
@@ -259,7 +280,8 @@ impl<'a> Proposal<'a> {
             moved.into_iter().for_each(|(name, slots)| *seats.entry(name).or_default() += slots);
         }
         let seating = seating.into_iter().map(|seats| seats.into_iter().collect()).collect();
-        Some(ReservationPlacement { released: release, ..self.placement(own.site, way, seating) })
+        let placement = ReservationPlacement { released: release, ..self.placement(own.site, way, seating) };
+        Some(placement).filter(|placement| asks_no_new_time || self.keeps_what_is_in_use(placement))
     }
 
     fn keeps_what_is_in_use(&self, placement: &ReservationPlacement) -> bool {

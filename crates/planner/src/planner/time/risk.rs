@@ -12,6 +12,8 @@ use crate::sums::clamp;
 use crate::timetable::{BookingId, Step, intersection, tidy};
 use crate::{Estimate, QuotaShortfall, ReservationKey, Risk, Shortfall, Time, Window};
 
+const OTHERS: &str = "work of another namespace";
+
 impl Planner {
     /// What stands between a booked reservation and its room in the windows to come. [`propose`](Self::propose) it
     /// again to find other room.
@@ -108,13 +110,16 @@ impl Planner {
                 return None;
             }
             let pods =
-                site.pods_on(node).filter(|pod| pod.owner.is_none() && !site.is_inside(pod, Some(&booking.label)));
+                site.pods_on(node).filter(|pod| pod.owner.is_none() && pod.joined.as_ref() != Some(&booking.label));
             // The largest are the likeliest to be the news, and not the node's daemons.
             let size = |pod: &BoundPod| short.iter().map(|it| pod.size.requests.get(&site.room().columns()[*it])).max();
             let mut pods: Vec<_> = pods.map(|pod| (Reverse(size(pod)), pod.id.to_string())).collect();
             pods.retain(|(Reverse(size), _)| *size > Some(0) || short.contains(&POD_COLUMN));
             pods.sort_unstable();
             by.extend(pods.into_iter().take(Estimate::NAMED).map(|(_, name)| name));
+            // Whoever reads the reservation may have no right in other namespaces. Maintenance takes wider rights.
+            let own = label(&booking.reservation.namespace, "");
+            by = by.into_iter().map(|name| if name.starts_with(&own) { name } else { OTHERS.to_owned() }).collect();
         }
         (!by.is_empty()).then(|| Risk::InTheWay { node: name, by: by.into_iter().take(Estimate::NAMED).collect() })
     }

@@ -136,3 +136,54 @@ fn a_joined_job_is_gone_in_time_for_a_window_that_follows_at_once() {
     assert_eq!(world.skip_to(55).run([job("late", "2").joins("class").grace(5)]), "-early");
     assert_eq!((world.why("late"), world.plan_at(60).as_str()), ("WaitingForWindow", "late"));
 }
+
+#[test]
+fn an_edit_cannot_take_the_time_of_the_next_reservation() {
+    for releases in [false, true] {
+        let mut world = World::with_options(instant(), [node("n", "4")]);
+        let class = reservation("class", pods(4, "1"), &[(0, 60)]);
+        world.reserve(class.clone());
+        world.reserve(reservation("next", pods(4, "1"), &[(60, 120)]));
+        if releases {
+            let released = world.without_unused_slots(&class.key, at(1)).unwrap();
+            world.book(class, released, at(1));
+        } else {
+            assert_eq!(world.run([job("a", "4").joins("class")]), "a");
+        }
+        world.plan_at(5);
+        for start in [0, 1] {
+            let answer = world.reserve(reservation("class", pods(4, "1"), &[(start, 120)]));
+            assert!(answer.starts_with("NoRoom"), "{answer}, with releases: {releases}");
+        }
+    }
+}
+
+#[test]
+fn a_plain_pod_is_inside_a_reservation_only_for_its_share_and_its_window() {
+    let mut world = World::with_options(instant(), [node("n", "4")]);
+    world.reserve(reservation("class", pods(1, "1"), &[(0, 60)]));
+    world.reserve(reservation("next", pods(4, "1"), &[(60, 120)]));
+    world.plan_at(1);
+    world.put_pod(&hub(), Pod { reservation: Some("class".into()), ..pod("notebook", "n", "3") });
+    world.plan_at(2);
+    assert!(world.risk_to("next").contains("notebook"), "{}", world.risk_to("next"));
+    assert!(world.reserve(reservation("beside", pods(2, "1"), &[(10, 20)])).starts_with("NoRoom"));
+}
+
+#[test]
+fn work_of_another_namespace_is_not_named() {
+    let mut world = World::with_options(instant(), [node("n", "4")]);
+    world.reserve(reservation("class", pods(4, "1"), &[(60, 120)]));
+    world.put_pod(&hub(), Pod { namespace: "private".into(), ..pod("secret", "n", "1") });
+    assert_eq!(world.risk_to("class"), "On node `n`, reserved room is taken by work of another namespace");
+}
+
+#[test]
+fn a_namespace_cannot_reserve_past_its_resource_quota() {
+    let mut world = World::with_options(instant(), [node("n", "4")]);
+    let hard = Resources::parse([("pods", "2")]).unwrap();
+    let quota = ResourceQuota { namespace: NAMESPACE.into(), name: "small".into(), used: hard.clone(), hard };
+    world.put_resource_quota(&hub(), quota);
+    assert_eq!(world.reserve(reservation("class", pods(3, "1"), &[(60, 120)])), "NoRoom");
+    assert_eq!(world.reserve(reservation("class", pods(2, "1"), &[(60, 120)])), "n*2");
+}
