@@ -14,7 +14,7 @@ pub use self::span::{Hindrance, Promise, Span};
 pub use self::view::View;
 use crate::fleet::room::Request;
 use crate::fleet::{NodeId, PodKind, SiteId, Tracked};
-use crate::{ClusterVerdict, Demand, JobKey, Misfit, PodSet, Shortfall};
+use crate::{ClusterVerdict, Demand, JobKey, Misfit, Shortfall};
 
 /// A job's pods, with their flavors chosen.
 #[derive(Clone, Copy)]
@@ -81,14 +81,22 @@ impl<'a> View<'a> {
             }
     }
 
-    /// Whether [`Self::place`] would succeed. For the usual job of like pods this only counts, and stops early.
+    /// Whether [`Self::place`] would succeed.
     pub fn has_room_for(&self, gang: Gang) -> bool {
-        let is_plain =
-            |set: &PodSet| set.count > 0 && self.site.ceiling().is_none() && Neighbours::are_moot(self, gang);
-        match &gang.demand.pod_sets[..] {
-            [set] if is_plain(set) => self.check_limits(gang).is_ok() && self.vacancies(gang, 0) >= set.count.into(),
-            _ => self.place(gang).is_ok(),
+        (self.site.ceiling().is_some() || self.has_vacancies(gang)) && self.takes_with_vacancies(gang)
+    }
+
+    /// As [`Self::has_room_for`], given that each pod set has room alone. For a job of like pods, that is nearly all.
+    pub fn takes_with_vacancies(&self, gang: Gang) -> bool {
+        if self.site.ceiling().is_some() || (gang.kinds.len() == 1 && Neighbours::are_moot(self, gang)) {
+            return self.check_limits(gang).is_ok();
         }
+        self.place(gang).is_ok()
+    }
+
+    /// Whether each pod set has room alone.
+    pub fn has_vacancies(&self, gang: Gang) -> bool {
+        gang.demand.pod_sets.iter().enumerate().all(|(index, set)| self.vacancies(gang, index) >= set.count.into())
     }
 
     /// How many pods of a set have room, rules between pods aside. Counting stops once there are enough.

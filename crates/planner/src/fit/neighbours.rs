@@ -3,7 +3,9 @@
 //! All four have one form. A rule divides the nodes into domains, counts certain pods in each, and from the count in
 //! a node's domain says how many more pods of one set may go there.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::view::Scope;
 use super::{Gang, View};
@@ -240,7 +242,7 @@ impl<'a> Builder<'a> {
     /// A rule that counts nothing yet.
     fn rule(&self, set: usize, kind: Kind, domain_of: impl Fn(&'a Node) -> Option<&'a String>) -> Rule {
         let nodes = &self.view.site.nodes;
-        let mut numbers = HashMap::new();
+        let mut numbers = FxHashMap::with_capacity_and_hasher(nodes.bound(), FxBuildHasher);
         let mut domains = vec![None; nodes.bound()];
         for (id, node) in nodes.iter() {
             let next = numbers.len();

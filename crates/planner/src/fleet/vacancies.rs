@@ -1,18 +1,23 @@
 //! Remembers where each kind of pod has no room, so that a full fleet is not searched again and again.
 //!
 //! For each kind and cluster there is an upper bound on how many such pods fit. Counting lowers it to the truth, room
-//! that is taken leaves it valid, and room that comes free raises it. It is a cache: no answer depends on its state.
+//! that is taken leaves it valid, and room that comes free raises it. Beside it are the only nodes that
+//! can have room, so counting again is short. It is a cache: no answer depends on its state.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
+use fixedbitset::FixedBitSet;
 use slab::Slab;
 
 use super::room::Request;
 use super::{NodeId, PodKind, Site, SiteId};
 
 pub type KindId = usize;
+
+/// The bound of a kind that has never been found lacking. Nobody waits for it, so it needs no upkeep.
+const UNKNOWN: u32 = u32::MAX;
 
 /// A kind that is tracked for as long as this is held.
 pub struct Tracked {
@@ -35,10 +40,13 @@ pub struct Vacancies {
     sweep_at: usize,
 }
 
+/// The atomics and locks are there only so that a question can be asked through a shared reference.
 struct Entry {
     kind: Arc<PodKind>,
-    /// By site. They are atomic only so that a question can be asked through a shared reference.
+    /// By site.
     bounds: Vec<AtomicU32>,
+    /// By site, where the bound is known: every node that has room, among others that had.
+    suspects: Vec<Mutex<FixedBitSet>>,
 }
 
 impl Vacancies {
@@ -49,7 +57,10 @@ impl Vacancies {
 
     pub fn add_site(&mut self) {
         self.sites += 1;
-        self.entries.iter_mut().for_each(|(_, entry)| entry.bounds.push(u32::MAX.into()));
+        for (_, entry) in &mut self.entries {
+            entry.bounds.push(UNKNOWN.into());
+            entry.suspects.push(Mutex::default());
+        }
     }
 
     /// `false` if `pods` pods are known not to fit.
@@ -59,16 +70,26 @@ impl Vacancies {
 
     /// Counts whether `pods` pods fit, rules between pods aside.
     pub fn count(&self, kind: KindId, id: SiteId, site: &Site, pods: u32) -> bool {
-        let Entry { kind, bounds } = &self.entries[kind];
-        let mut found = 0u32;
+        let Entry { kind, bounds, suspects } = &self.entries[kind];
+        let mut suspects = suspects[id].lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut found, mut with_room) = (0u32, FixedBitSet::new());
         if let Some(request) = site.room().request(&kind.requests) {
-            for node in site.room().fitting(&request) {
-                found = found.saturating_add(vacancies_on(site, node, kind, &request));
-                if found >= pods {
-                    return true;
+            let is_enough = |node: NodeId| {
+                let vacancies = vacancies_on(site, node, kind, &request);
+                if vacancies > 0 {
+                    with_room.grow_and_insert(node);
                 }
+                found = found.saturating_add(vacancies);
+                found >= pods
+            };
+            let is_known = bounds[id].load(Relaxed) != UNKNOWN && !site.room().has_freed();
+            let fits =
+                if is_known { suspects.ones().any(is_enough) } else { site.room().fitting(&request).any(is_enough) };
+            if fits {
+                return true;
             }
         }
+        *suspects = with_room;
         bounds[id].store(found, Relaxed);
         found >= pods
     }
@@ -77,17 +98,23 @@ impl Vacancies {
     pub fn raise(&mut self, id: SiteId, site: &Site, freed: &[NodeId]) -> Vec<(KindId, u32)> {
         let mut raised = Vec::new();
         let mut request = Request::new();
-        for (kind_id, Entry { kind, bounds }) in &mut self.entries {
-            let bound = bounds[id].get_mut();
-            // Nobody waits for a count that has never been found lacking.
-            if *bound == u32::MAX || !site.room().fill_request(&kind.requests, &mut request) {
+        for (kind_id, Entry { kind, bounds, suspects }) in &mut self.entries {
+            let before = *bounds[id].get_mut();
+            if before == UNKNOWN || !site.room().fill_request(&kind.requests, &mut request) {
                 continue;
             }
-            let gained =
-                freed.iter().map(|node| vacancies_on(site, *node, kind, &request)).fold(0, u32::saturating_add);
+            let mut gained = 0u32;
+            for &node in freed {
+                let vacancies = vacancies_on(site, node, kind, &request);
+                if vacancies > 0 {
+                    suspects[id].get_mut().unwrap_or_else(PoisonError::into_inner).grow_and_insert(node);
+                    gained = gained.saturating_add(vacancies);
+                }
+            }
             if gained > 0 {
-                *bound = bound.saturating_add(gained);
-                raised.push((kind_id, *bound));
+                let bound = before.saturating_add(gained);
+                bounds[id] = bound.into();
+                raised.push((kind_id, bound));
             }
         }
         raised
@@ -101,8 +128,8 @@ impl Vacancies {
             self.sweep_at = 2 * self.entries.len() + 64;
         }
         let kind = Arc::new(kind);
-        let bounds = (0..self.sites).map(|_| u32::MAX.into()).collect();
-        let id = self.entries.insert(Entry { kind: kind.clone(), bounds });
+        let (bounds, suspects) = (0..self.sites).map(|_| (UNKNOWN.into(), Mutex::default())).unzip();
+        let id = self.entries.insert(Entry { kind: kind.clone(), bounds, suspects });
         self.ids.insert(kind, id);
         id
     }

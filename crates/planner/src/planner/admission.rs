@@ -7,7 +7,7 @@ use super::Planner;
 use super::time::Attempt;
 use super::victims::Victims;
 use crate::fit::{Hindrance, Placement, Refusal, Span, View};
-use crate::fleet::{SiteId, SiteSet};
+use crate::fleet::{SiteId, SiteSet, Stop};
 use crate::quota::{Books, LineId, QueueId};
 use crate::waiting::{Effort, Gate, Group, Variant};
 use crate::{FlavorFungibility, FlavorPreference, FlavorSearch, Reason};
@@ -146,15 +146,23 @@ impl Planner {
         growing.map(|(_, placement)| placement)
     }
 
-    /// The variants that could be admitted now. This is quicker than finding their nodes.
-    pub(super) fn admissible<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Variant> {
-        let (books, sets) = (self.quota.books(), largest_first(group));
-        group.route.variants.iter().filter(move |variant| {
-            books.covers(&variant.charge)
-                && self.fleet.in_order(group.sites(&self.fleet)).any(|stop| {
-                    (stop.is_elastic || self.set_without_room(group, variant, &sets, stop.site).is_none())
-                        && View::as_it_is(&self.fleet, stop.site).has_room_for(variant.gang(&group.key))
-                })
+    /// Whether a variant is within quota, and some cluster has room for each of its pod sets alone. This is quick.
+    pub(super) fn is_promising(&self, group: &Group, variant: &Variant) -> bool {
+        self.promising_sites(group, variant).next().is_some()
+    }
+
+    /// Whether [`Self::try_variant`] would succeed.
+    pub(super) fn is_admissible(&self, group: &Group, variant: &Variant) -> bool {
+        let gang = variant.gang(&group.key);
+        self.promising_sites(group, variant).any(|site| View::as_it_is(&self.fleet, site).takes_with_vacancies(gang))
+    }
+
+    fn promising_sites<'a>(&'a self, group: &'a Group, variant: &'a Variant) -> impl Iterator<Item = SiteId> {
+        let sets = self.quota.books().covers(&variant.charge).then(|| largest_first(group));
+        sets.into_iter().flat_map(move |sets| {
+            let has_room =
+                move |stop: &Stop| stop.is_elastic || self.set_without_room(group, variant, &sets, stop.site).is_none();
+            self.fleet.in_order(group.sites(&self.fleet)).filter(has_room).map(|stop| stop.site)
         })
     }
 

@@ -6,7 +6,7 @@
 use super::Planner;
 use crate::FlavorSearch;
 use crate::quota::{AccountId, Books, Charge};
-use crate::waiting::Ticket;
+use crate::waiting::{Ticket, Variant};
 
 #[derive(Clone, Copy)]
 struct Contender<'a> {
@@ -15,24 +15,30 @@ struct Contender<'a> {
 }
 
 impl Planner {
-    /// Whether the first job of a group could be admitted by borrowing.
-    pub(super) fn would_borrow(&self, ticket: &Ticket) -> bool {
-        // Quota alone settles most cases, without a look at the nodes.
-        let mut variants = self.waiting.groups[ticket.group].route.variants.iter();
+    /// Whether the first job of a group might be admitted by borrowing.
+    pub(super) fn might_borrow(&self, ticket: &Ticket) -> bool {
+        let group = &self.waiting.groups[ticket.group];
+        let borrows = |variant: &&Variant| self.borrows(Contender { ticket, charge: &variant.charge });
         self.quota.accounts[ticket.queue].parent.is_some()
-            && variants.any(|variant| self.borrows(Contender { ticket, charge: &variant.charge }))
-            && self.contender(ticket).is_some_and(|contender| self.borrows(contender))
+            && self.variants(ticket).iter().filter(borrows).any(|variant| self.is_promising(group, variant))
     }
 
     /// Chooses among the first tickets of a cohort's queues, which are in the order of the queues.
     ///
     /// A ticket that cannot simply be admitted may hide the one behind it. If there are such, they all go first.
-    pub(super) fn most_deserving(&self, tickets: Vec<Ticket>) -> Vec<Ticket> {
-        let (mut contenders, mut doubtful) = (Vec::new(), Vec::new());
-        for ticket in &tickets {
-            match self.contender(ticket) {
-                Some(contender) => contenders.push(contender),
-                None => doubtful.push(ticket.clone()),
+    pub(super) fn most_deserving(&self, fronts: &[Vec<Ticket>]) -> Vec<Ticket> {
+        let is_doubtful = |ticket: &&Ticket| {
+            !self.variants(ticket).iter().any(|variant| self.is_promising(&self.waiting.groups[ticket.group], variant))
+        };
+        let mut doubtful: Vec<Ticket> =
+            fronts.iter().flat_map(|it| it.iter().take_while(is_doubtful)).cloned().collect();
+        let mut contenders = Vec::new();
+        if doubtful.is_empty() {
+            for ticket in fronts.iter().filter_map(|front| front.first()) {
+                match self.contender(ticket) {
+                    Some(contender) => contenders.push(contender),
+                    None => doubtful.push(ticket.clone()),
+                }
             }
         }
         if !doubtful.is_empty() {
@@ -71,15 +77,20 @@ impl Planner {
 
     fn contender<'a>(&'a self, ticket: &'a Ticket) -> Option<Contender<'a>> {
         let group = &self.waiting.groups[ticket.group];
-        if group.key.claimant.is_some() || group.joins() || self.barrier(ticket).is_some() {
-            return None;
-        }
-        let mut ways = self.admissible(group).map(|variant| Contender { ticket, charge: &variant.charge });
+        let admissible = self.variants(ticket).iter().filter(|variant| self.is_admissible(group, variant));
+        let mut ways = admissible.map(|variant| Contender { ticket, charge: &variant.charge });
         let first = ways.next()?;
         if self.fungibility(ticket.queue).when_can_borrow == FlavorSearch::TryNextFlavor && self.borrows(first) {
             return ways.find(|way| !self.borrows(*way)).or(Some(first));
         }
         Some(first)
+    }
+
+    /// The ways in which a ticket may ask for plain admission.
+    fn variants(&self, ticket: &Ticket) -> &[Variant] {
+        let group = &self.waiting.groups[ticket.group];
+        let asks_otherwise = group.key.claimant.is_some() || group.joins();
+        if asks_otherwise || self.barrier(ticket).is_some() { &[] } else { &group.route.variants }
     }
 
     fn borrows(&self, Contender { ticket, charge }: Contender) -> bool {

@@ -100,12 +100,18 @@ impl Planner {
         let is_open = |gate: &Gate| gate.is_open(&self.quota, &self.fleet);
         let Some(first) = self.waiting.agenda.first(is_open) else { return Vec::new() };
         let first = self.turn_in_queue(first);
-        if !self.would_borrow(&first) {
+        if !self.might_borrow(&first) {
             return vec![first];
         }
         let cohort = self.quota.accounts[self.quota.root(first.queue)].subtree.clone();
-        let rivals = self.waiting.agenda.first_of_each(cohort, |gate| gate.is_open(&self.quota, &self.fleet));
-        self.most_deserving(rivals.into_iter().map(|ticket| self.due_head(ticket.queue).unwrap_or(ticket)).collect())
+        let mut rivals = self.waiting.agenda.fronts(cohort, |gate| gate.is_open(&self.quota, &self.fleet));
+        for front in &mut rivals {
+            if let Some(head) = front.first().and_then(|ticket| self.due_head(ticket.queue)) {
+                front.retain(|ticket| *ticket != head);
+                front.insert(0, head);
+            }
+        }
+        self.most_deserving(&rivals)
     }
 
     /// Rank says when it is a queue's turn. A backfill queue then has its own say in which job that is.
@@ -118,7 +124,7 @@ impl Planner {
             return ticket;
         }
         let is_open = |gate: &Gate| gate.is_open(&self.quota, &self.fleet);
-        self.waiting.agenda.first_of_each(queue..queue + 1, is_open).pop().unwrap_or(ticket)
+        self.waiting.agenda.fronts(queue..queue + 1, is_open).into_iter().flatten().next().unwrap_or(ticket)
     }
 
     /// The first job of a backfill queue, if it is worth a try.

@@ -287,8 +287,7 @@ impl<'a> Search<'a> {
         }
         view.put_back(&job.key);
         let (gang, is_elastic) = (self.gang(), view.site.ceiling().is_some());
-        let has_vacancies = |set: usize| view.vacancies(gang, set) >= gang.demand.pod_sets[set].count.into();
-        let may_fit = is_elastic || (0..gang.kinds.len()).all(has_vacancies);
+        let may_fit = is_elastic || view.has_vacancies(gang);
         if may_fit && placement.nodes.is_some() && view.confirms(gang, placement) {
             return true;
         }

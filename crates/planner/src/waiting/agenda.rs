@@ -65,6 +65,9 @@ impl PartialOrd for InQueue {
 
 type GateId = usize;
 
+/// How many of a queue's tickets [`Agenda::fronts`] takes from one gate.
+const FRONT: usize = 8;
+
 #[derive(Default)]
 pub struct Agenda {
     /// Only gates at which a group waits.
@@ -178,28 +181,29 @@ impl Agenda {
         gates.map(|gate| &self.crowds[*gate]).any(|crowd| crowd.is_called && is_open(&crowd.gate))
     }
 
-    /// The next ticket at an open gate for each of `queues` that has one, in the order of the queues.
-    pub fn first_of_each(&mut self, queues: Range<QueueId>, is_open: impl Fn(&Gate) -> bool) -> Vec<Ticket> {
-        let mut firsts: BTreeMap<QueueId, Ticket> = BTreeMap::new();
+    /// For each of `queues`, in their order, the best few of its tickets at open gates.
+    pub fn fronts(&mut self, queues: Range<QueueId>, is_open: impl Fn(&Gate) -> bool) -> Vec<Vec<Ticket>> {
+        let mut fronts = vec![Vec::new(); queues.len()];
         self.called.retain(|(_, gate)| {
             let Crowd { gate, is_called, by_queue, .. } = &mut self.crowds[*gate];
-            let from =
-                |queue: QueueId| by_queue.range((queue, None)..(queues.end, None)).next()?.1.as_ref().map(|it| &it.0);
-            let tickets = std::iter::successors(from(queues.start), |ticket| from(ticket.queue + 1));
-            let mut is_tested = false;
-            for ticket in tickets {
-                if firsts.get(&ticket.queue).is_some_and(|first| first.order_in_queue(ticket).is_le()) {
-                    continue;
-                }
-                if !std::mem::replace(&mut is_tested, true) && !is_open(gate) {
-                    *is_called = false;
-                    break;
-                }
-                firsts.insert(ticket.queue, ticket.clone());
+            let from = |queue: QueueId| {
+                by_queue.range((queue, None)..(queues.end, None)).filter_map(|(_, it)| Some(&it.as_ref()?.0))
+            };
+            let mut next = from(queues.start).next();
+            *is_called = next.is_none() || is_open(gate);
+            while let Some(&Ticket { queue, .. }) = next.filter(|_| *is_called) {
+                fronts[queue - queues.start]
+                    .extend(from(queue).take_while(|it| it.queue == queue).take(FRONT).cloned());
+                next = from(queue + 1).next();
             }
             *is_called
         });
-        firsts.into_values().collect()
+        fronts.retain(|front| !front.is_empty());
+        for front in &mut fronts {
+            front.sort_unstable_by(Ticket::order_in_queue);
+            front.dedup();
+        }
+        fronts
     }
 
     fn call(&mut self, gates: Range<Gate>, concerns: impl Fn(&Gate) -> bool) {

@@ -2,7 +2,7 @@
 //!
 //! Whether a job could now preempt, or now suits its neighbours, can turn on almost any change. Such groups are
 //! enrolled here and looked at again in turn after every change, as fast as a budget allows. A small system is
-//! reviewed in full at once; a very large one takes some seconds.
+//! reviewed in full at once; a very large one can take minutes.
 
 use std::collections::BTreeMap;
 

@@ -19,6 +19,8 @@ struct Lack<'a> {
     planner: &'a Planner,
     booking: &'a Booking,
     at: Time,
+    /// The start is past, so it no longer matters who is quick to stop.
+    is_late: bool,
     /// What is left on its nodes that lack something, and the columns that it needs there.
     nodes: BTreeMap<NodeId, (Row, Vec<usize>)>,
     books: Books<'a>,
@@ -63,7 +65,7 @@ impl Planner {
 
     /// The jobs that must go for a window, each with the time at which to tell it.
     fn in_the_way(&self, id: BookingId, window: Window, now: Time) -> Vec<(Time, JobKey)> {
-        let mut lack = Lack::new(self, id, window.start.max(now));
+        let mut lack = Lack::new(self, id, window, now);
         let mut victims = lack.candidates();
         victims.retain(|holding| lack.is_eased_by(holding) && lack.suppose(holding, 1));
 
@@ -88,9 +90,10 @@ impl Planner {
 }
 
 impl<'a> Lack<'a> {
-    fn new(planner: &'a Planner, id: BookingId, at: Time) -> Self {
+    fn new(planner: &'a Planner, id: BookingId, window: Window, now: Time) -> Self {
+        let (at, is_late) = (window.start.max(now), window.start < now);
         let (booking, books) = (&planner.bookings.all[id], planner.quota.admitted_books());
-        let mut lack = Self { planner, booking, at, nodes: BTreeMap::new(), books, lines: Charge::new() };
+        let mut lack = Self { planner, booking, at, is_late, nodes: BTreeMap::new(), books, lines: Charge::new() };
         lack.nodes = booking.nodes.iter().filter_map(|node| Some((*node, lack.on_node(id, *node)?))).collect();
         lack.find_overdrawn_lines(id);
         lack
@@ -149,7 +152,7 @@ impl<'a> Lack<'a> {
         });
         jobs.sort_by_cached_key(|it| {
             let (stays, now) = (it.stay.gone_by > self.at, planner.bookings.now);
-            let is_too_slow = stays && now < self.at && (it.is_stopping || now + it.stay.notice > self.at);
+            let is_too_slow = stays && !self.is_late && (it.is_stopping || now + it.stay.notice > self.at);
             let was_promised = it.stay.yields_by > self.at;
             (is_too_slow, !it.is_stopping, stays, was_promised, it.queue == self.booking.queue, it.seniority())
         });
@@ -163,7 +166,7 @@ impl<'a> Lack<'a> {
     }
 
     fn is_leaving_in_time(&self, holding: &Holding) -> bool {
-        holding.is_stopping && (self.at <= self.planner.bookings.now || holding.stops_by.is_none_or(|it| it <= self.at))
+        holding.is_stopping && (self.is_late || holding.stops_by.is_none_or(|it| it <= self.at))
     }
 
     fn is_eased_by(&mut self, holding: &Holding) -> bool {

@@ -235,7 +235,8 @@ impl<'a> Play<'a> {
                 {
                     estimate.after.push(job.job.key.clone());
                 }
-                Parting::Window(id) => {
+                // A window that was over before the last of those jobs ended made no difference.
+                Parting::Window(id) if estimate.after.is_empty() => {
                     let booking = &planner.bookings.all[*id];
                     if is_rival(booking.site, booking.queue)
                         && !estimate.reservations.iter().any(|it| **it == *booking.label)
@@ -243,7 +244,7 @@ impl<'a> Play<'a> {
                         estimate.reservations.push(booking.label.to_string());
                     }
                 }
-                Parting::Job(_) => {}
+                _ => {}
             }
         }
         if now.is_indefinite() && estimate.after.is_empty() {

@@ -104,7 +104,9 @@ impl Planner {
         }
 
         let mut left = site.left_of(node, engagement);
-        let is_free = left.iter().enumerate().all(|(column, left)| *left == 0 || *left <= room.balance(node, column));
+        let admitted = self.without_claims(booking.site);
+        let is_free =
+            left.iter().enumerate().all(|(column, left)| *left == 0 || *left <= admitted.balance(node, column));
         let amounts = engagement.load.iter().filter(|(column, _)| *column != POD_COLUMN);
         let unused = amounts.map(|(column, _)| (&*room.columns()[*column], clamp(left[*column]))).collect();
         let joiners = site.lodgers(node).filter(|(_, stay)| stay.is_some_and(|stay| engagement.shelters(stay)));

@@ -62,11 +62,11 @@ impl Planner {
     /// By node, what work that joins could have now. The number of pods is limited only by the node.
     pub(super) fn free_slots(&self, id: BookingId) -> BTreeMap<NodeId, Row> {
         let booking = &self.bookings.all[id];
-        let site = &self.fleet[booking.site];
+        let (site, admitted) = (&self.fleet[booking.site], self.without_claims(booking.site));
         let free = booking.nodes.iter().filter(|_| !booking.reservation.is_maintenance()).filter_map(|&node| {
             let mut left = site.left_of(node, site.engagement(node, id)?);
             left[POD_COLUMN] = i128::MAX;
-            left.iter_mut().enumerate().for_each(|(column, it)| *it = (*it).min(site.room().balance(node, column)));
+            left.iter_mut().enumerate().for_each(|(column, it)| *it = (*it).min(admitted.balance(node, column)));
             Some((node, left))
         });
         free.collect()

@@ -67,7 +67,7 @@ pub fn check_the_present(history: &History) {
     let is_outside = |run: &&Run| !history.reservations.iter().any(|(it, ..)| is_inside(run, it, now));
     history.running.values().filter(is_outside).for_each(|run| used.add_run(run));
     for (node, (_, cpus)) in &history.nodes {
-        assert!(used.on(node) <= *cpus, "{node} is overbooked at {now:?}");
+        assert!(used.on(node) <= *cpus, "{node} is overbooked at {now:?}: {:?}", history.running.keys());
     }
     for queue in history.config.cluster_queues.keys() {
         assert!(used.quota_left(history, queue) >= 0, "{queue} is overdrawn at {now:?}");

@@ -131,10 +131,12 @@ impl History {
             0..4 => self.reserve(),
             4 if !self.reservations.is_empty() => {
                 let (cancelled, ..) = self.reservations.swap_remove(self.rng.usize(..self.reservations.len()));
+                println!("{:?} cancel {}", self.now, cancelled.key);
                 self.planner.cancel(&cancelled.key);
             }
             _ => {
                 let job = self.job();
+                println!("{:?} {} limit {:?} grace {:?}", self.now, job.key, job.demand.time_limit, job.demand.grace);
                 self.waiting.insert(job.key.clone(), job.clone());
                 self.planner.submit(job);
             }
@@ -172,6 +174,8 @@ impl History {
                 }
             }
             for decision in self.planner.plan(self.now, usize::MAX) {
+                // Shown only if the test fails.
+                println!("{:?} {decision:?}", self.now);
                 checker::check_decision(self, &decision);
                 self.carry_out(decision);
             }
@@ -230,6 +234,7 @@ impl History {
         let reservation = charged(&self.queue(), reservation(&name, self.pods(), &windows));
         match self.planner.propose(&reservation, self.now) {
             Ok(placement) => {
+                println!("{:?} book {name} {:?} {placement:?}", self.now, reservation.windows);
                 self.planner.book(reservation.clone(), placement.clone(), self.now);
                 self.reservations.push((reservation, placement, self.now));
             }
