@@ -70,7 +70,9 @@ mod tests {
 
     #[test]
     fn a_node_is_tainted_exactly_while_reserved_room_lies_open() {
-        let cases: [(&str, Need, &[PlaceholderState], (bool, &[&str], usize)); 9] = [
+        /// Whether the node is tainted, which placeholders go, and how many are made.
+        type Expected = (bool, &'static [&'static str], usize);
+        let cases: [(&str, Need, &[PlaceholderState], Expected); 9] = [
             ("a whole node", Need { is_closed: true, ..vacant(2) }, &[Bound], (true, &["0"], 0)),
             ("a new part", vacant(2), &[], (true, &[], 2)),
             ("a borrower still there", vacant(2), &[Bound, Unbound], (true, &[], 0)),
