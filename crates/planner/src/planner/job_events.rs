@@ -46,6 +46,7 @@ impl Planner {
         self.start(Arc::new(job), allocation, displaced);
         if is_stopping {
             self.running.stop(&key, eviction);
+            self.note_leaving(&key);
         }
         counts.into_iter().flatten().enumerate().for_each(|(set, count)| self.shrink(&key, set, count));
         self.notice_if_gone(&key);
@@ -54,6 +55,7 @@ impl Planner {
     /// Says that a running job is on its way out. It stays charged, but a preemptor waits for it and spares others.
     pub fn stopping(&mut self, job: &JobKey) {
         if self.running.stop(job, None) {
+            self.note_leaving(job);
             self.waiting.retries.stir();
         }
     }
@@ -168,6 +170,13 @@ impl Planner {
             if self.claims.get_mut(&claimant).is_some_and(|it| it.victims.remove(victim) && it.victims.is_empty()) {
                 self.waiting.wake_job(&claimant);
             }
+        }
+    }
+
+    /// A job that is stopping puts no reservation at risk, even if it would not have given way.
+    pub(super) fn note_leaving(&mut self, job: &JobKey) {
+        if let Some(site) = self.running.get(job).map(|holding| holding.site) {
+            self.fleet.change(site, |site| site.tenants.get_mut(job).map(|tenancy| tenancy.stay.gives_way = true));
         }
     }
 

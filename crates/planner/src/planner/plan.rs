@@ -263,6 +263,7 @@ impl Planner {
         let (by, reason) = (eviction.by.clone(), eviction.reason);
         if self.running.stop(&victim, Some(eviction)) {
             self.running.told(&victim, self.bookings.now);
+            self.note_leaving(&victim);
             self.waiting.retries.stir();
             decisions.push(Decision::Preempt { victim, by, reason });
         }

@@ -66,8 +66,11 @@ impl Planner {
     /// The jobs that must go for a window, each with the time at which to tell it.
     fn in_the_way(&self, id: BookingId, window: Window, now: Time) -> Vec<(Time, JobKey)> {
         let mut lack = Lack::new(self, id, window, now);
-        let mut victims = lack.candidates();
-        victims.retain(|holding| lack.is_eased_by(holding) && lack.suppose(holding, 1));
+        let (mut victims, mut others): (Vec<_>, Vec<_>) =
+            lack.candidates().into_iter().partition(|it| lack.is_eased_by(it, false) && lack.suppose(it, 1));
+        // Jobs that will not give way may have borrowed the quota, and then only the innocent can return it.
+        others.retain(|holding| !lack.is_late && lack.is_eased_by(holding, true) && lack.suppose(holding, 1));
+        victims.append(&mut others);
 
         // Spare whoever is not needed after all, the most deserving first.
         let least = lack.shortages();
@@ -169,7 +172,7 @@ impl<'a> Lack<'a> {
         holding.is_stopping && (self.is_late || holding.stops_by.is_none_or(|it| it <= self.at))
     }
 
-    fn is_eased_by(&mut self, holding: &Holding) -> bool {
+    fn is_eased_by(&self, holding: &Holding, is_last_resort: bool) -> bool {
         let frees_room = self.uses(holding).iter().any(|(node, used)| {
             let (left, columns) = &self.nodes[node];
             columns.iter().any(|column| left[*column] < 0 && used[*column] > 0)
@@ -184,7 +187,7 @@ impl<'a> Lack<'a> {
                 .iter()
                 .any(|(ours, _)| quota.lines[*ours].root == quota.lines[line].root && self.is_overdrawn(*ours))
         };
-        frees_room || charge.iter().any(|(line, _)| is_wanted(*line) && is_liable(*line))
+        frees_room || charge.iter().any(|(line, _)| is_wanted(*line) && (is_last_resort || is_liable(*line)))
     }
 
     /// Supposes that a job goes (1), or stays after all (-1). Returns `true`, for use in a filter.

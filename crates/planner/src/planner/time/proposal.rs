@@ -310,7 +310,7 @@ impl<'a> Proposal<'a> {
                 planner.quota_shortfall(
                     line,
                     amount,
-                    books.available(line).min(quota.lines[line].quota - step.amount(line)),
+                    books.available(line).min(quota.lines[line].quota - books.usage(line)),
                 )
             });
             let shortfalls: Vec<_> = shortfalls.collect();
