@@ -3,8 +3,8 @@
 use anyhow::Result;
 use roadstead_api::names::{
     APPWRAPPER_FINALIZER, APPWRAPPER_LABEL, APPWRAPPER_USER_LABEL, FAILURE_GRACE_ANNOTATION,
-    FORCEFUL_DELETION_GRACE_ANNOTATION, RETRY_LIMIT_ANNOTATION, RETRY_PAUSE_ANNOTATION, SUCCESS_TTL_ANNOTATION,
-    TERMINAL_EXIT_CODES_ANNOTATION, WARMUP_GRACE_ANNOTATION,
+    FORCEFUL_DELETION_GRACE_ANNOTATION, GPU_HEALTH_LABEL, RETRY_LIMIT_ANNOTATION, RETRY_PAUSE_ANNOTATION,
+    SUCCESS_TTL_ANNOTATION, TERMINAL_EXIT_CODES_ANNOTATION, WARMUP_GRACE_ANNOTATION,
 };
 use roadstead_e2e::{Object, Scene, Testbed, manifest, peer_data, scenarios};
 use roadstead_sandbox::{GPU_RESOURCE, Options, TimeScale};
@@ -25,6 +25,7 @@ async fn life_cycle_and_samples() -> Result<()> {
             a_failing_wrapper_is_retried_up_to_its_limit,
             a_terminal_exit_code_rules_out_a_retry,
             pods_that_do_not_start_are_a_failure,
+            a_gpu_wrapper_leaves_a_node_that_is_marked_for_eviction,
             a_deleted_component_fails_the_wrapper,
             suspending_removes_the_components,
             deletion_waits_for_the_pods,
@@ -120,6 +121,25 @@ async fn pods_that_do_not_start_are_a_failure(scene: &Scene) -> Result<()> {
     let failed = scene.in_phase(&scene.submit(wrapper).await?, "Failed").await?;
     assert!(failed.has_condition("Unhealthy", "InsufficientPodsReady"));
     scene.until_empty(scene.hub()).await
+}
+
+async fn a_gpu_wrapper_leaves_a_node_that_is_marked_for_eviction(scene: &Scene) -> Result<()> {
+    let hub = scene.hub();
+    let gpus = json!({"status": {"allocatable": {GPU_RESOURCE: "1"}, "capacity": {GPU_RESOURCE: "1"}}});
+    let quota = json!([{"name": "cpu", "nominalQuota": 1}, {"name": GPU_RESOURCE, "nominalQuota": 1}]);
+    let group = json!({"coveredResources": ["cpu", GPU_RESOURCE], "flavors": [{"name": "any", "resources": quota}]});
+    scene.queue_with(0, json!({"resourceGroups": [group]})).await?;
+    let failing = scene.node_with(hub, "1", gpus.clone()).await?;
+    let job = scene.plain_job("train").container(json!({"resources": {"limits": {GPU_RESOURCE: "1"}}}));
+    let wrapper = scene.start(hasty(scene.wrapper_v1beta2("train", [job])), 1).await?;
+    let pods = scene.pods(&wrapper).await?;
+
+    let sound = scene.node_with(hub, "1", gpus).await?;
+    hub.patch(&failing, json!({"metadata": {"labels": {GPU_HEALTH_LABEL: "EVICT"}}})).await?;
+    hub.until_gone(&pods[0]).await?;
+    assert_eq!(scene.running(&wrapper, 1).await?[0].node(), sound.name());
+    assert_eq!(hub.get(&wrapper).await?.count("/status/resettingCount"), 0);
+    Ok(())
 }
 
 async fn a_deleted_component_fails_the_wrapper(scene: &Scene) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Roadstead lends a user none of its own rights, and a user cannot pass the queue.
 
 use anyhow::Result;
-use roadstead_api::names::{ADMISSION_ANNOTATION, AUTHOR_ANNOTATION};
+use roadstead_api::names::{ADMISSION_ANNOTATION, AUTHOR_ANNOTATION, QUEUE_NAME_LABEL};
 use roadstead_e2e::{Object, Scene, Testbed, manifest, scenarios};
 use serde_json::json;
 
@@ -27,6 +27,7 @@ async fn with_webhooks_off_and_then_on() -> Result<()> {
             an_item_cannot_be_swapped_after_the_check,
             a_waiting_job_cannot_be_resumed_by_hand,
             an_admission_cannot_be_forged,
+            a_waiting_job_cannot_drop_its_queue_label,
             an_admitted_job_cannot_grow,
         ])
         .await
@@ -164,6 +165,16 @@ async fn an_admitted_job_cannot_grow(scene: &Scene) -> Result<()> {
 
     let refusal = scene.hub().patch(&job, json!({"spec": {"parallelism": 3}})).await.expect_err("it grew");
     assert!(refusal.to_string().contains("spec.parallelism"), "{refusal}");
+    Ok(())
+}
+
+async fn a_waiting_job_cannot_drop_its_queue_label(scene: &Scene) -> Result<()> {
+    let user = scene.user().await?;
+    let job = scene.waiting(&user.create(scene.job("leaver")).await?, "UnknownQueue").await?;
+
+    let unlabelled = json!({"metadata": {"labels": {QUEUE_NAME_LABEL: null}}});
+    let refusal = user.patch(&job, unlabelled).await.expect_err("it left the queue");
+    assert!(refusal.to_string().contains(QUEUE_NAME_LABEL), "{refusal}");
     Ok(())
 }
 

@@ -1,9 +1,9 @@
 //! Plain Jobs on a hub with no members: held, ordered, and run in place within their queue's quota.
 
 use anyhow::Result;
-use roadstead_api::names::{MAX_EXEC_TIME_SECONDS_LABEL, PRIORITY_CLASS_LABEL};
+use roadstead_api::names::{MANAGED_BY_QUEUE, MAX_EXEC_TIME_SECONDS_LABEL, PRIORITY_CLASS_LABEL};
 use roadstead_e2e::{Scene, Testbed, manifest, scenarios};
-use roadstead_runtime::Resource;
+use roadstead_runtime::{ObjectKey, Propagation, Resource};
 use serde_json::json;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -22,6 +22,7 @@ async fn on_a_lone_hub() -> Result<()> {
             only_the_pods_that_run_at_once_are_charged,
             a_job_that_its_owner_suspends_stops,
             a_time_limit_fails_the_job,
+            a_copy_goes_even_when_its_job_is_deleted_without_its_dependents,
         ])
         .await
 }
@@ -159,4 +160,15 @@ async fn a_time_limit_fails_the_job(scene: &Scene) -> Result<()> {
 
     scene.hub().until(&job, "has failed", |job| job.is("Failed")).await?;
     scene.start(scene.job("next"), 1).await.map(drop)
+}
+
+/// This is what the API server does to a Job for a client that names no propagation policy.
+async fn a_copy_goes_even_when_its_job_is_deleted_without_its_dependents(scene: &Scene) -> Result<()> {
+    scene.nodes(scene.hub(), 1, "1").await?;
+    scene.queue(1).await?;
+    let job = scene.start(scene.job("copied").spec(json!({"managedBy": MANAGED_BY_QUEUE})), 1).await?;
+
+    let key = ObjectKey::new(job.namespace(), job.name());
+    scene.hub().connection.delete(&Resource::JOBS, &key, None, Propagation::Orphan).await?;
+    scene.until_empty(scene.hub()).await
 }
