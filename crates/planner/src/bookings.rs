@@ -66,6 +66,8 @@ pub struct Bookings {
     pub quota: BTreeMap<AccountId, ReservedQuota>,
     /// The running jobs that have joined each reservation, whether or not it is booked.
     pub joiners: HashMap<Arc<str>, BTreeSet<JobKey>>,
+    /// Those of them that were inside a window, and have been charged anew since the last plan.
+    pub recharged: BTreeSet<JobKey>,
     pub alarms: BTreeSet<(Time, BookingId)>,
     pub dues: BTreeSet<(Time, BookingId)>,
     /// Those that are not distant.

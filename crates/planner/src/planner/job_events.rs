@@ -81,6 +81,7 @@ impl Planner {
         self.note_waiting(job);
         self.waiting.remove(job);
         self.backfilling.forget(job);
+        self.bookings.recharged.remove(job);
     }
 
     /// Moves a job to `running`.

@@ -27,6 +27,7 @@ impl Planner {
         let mut decisions = Vec::new();
         self.waiting.advance(now);
         self.advance(now);
+        self.find_outstayers();
         self.drain(limit, &mut decisions);
         self.clear_the_way(now, limit, &mut decisions);
         self.find_heads(now);

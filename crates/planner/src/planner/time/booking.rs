@@ -88,6 +88,17 @@ impl Planner {
         std::mem::take(&mut self.bookings.changed).into_iter().collect()
     }
 
+    /// Marks the jobs that have outlived their window in a queue with no quota to spare. This waits until every window
+    /// of the instant has opened or closed.
+    pub(in crate::planner) fn find_outstayers(&mut self) {
+        for job in std::mem::take(&mut self.bookings.recharged) {
+            let (books, charge) = (self.quota.admitted_books(), self.running.get(&job).map(|it| &it.charge));
+            if charge.into_iter().flatten().any(|(line, _)| books.available(*line) < 0) {
+                self.draining.insert(job, PreemptionReason::WindowOver);
+            }
+        }
+    }
+
     /// Follows up on what has happened on reserved nodes.
     pub(in crate::planner) fn notice_stirred_plots(&mut self) {
         for (site, node) in self.fleet.take_stirred_plots() {
@@ -300,13 +311,8 @@ impl Planner {
     fn reservation_changed(&mut self, label: &str) {
         for job in self.bookings.joiners.get(label).cloned().unwrap_or_default() {
             let Some(holding) = self.unbook(&job) else { continue };
-            let was_inside = holding.waived.is_some();
+            self.bookings.recharged.extend(holding.waived.as_ref().map(|_| job));
             self.enter(holding);
-            // It may have joined from a queue that has no quota to spare.
-            let (books, charge) = (self.quota.admitted_books(), self.running.get(&job).map(|it| &it.charge));
-            if was_inside && charge.into_iter().flatten().any(|(line, _)| books.available(*line) < 0) {
-                self.draining.insert(job, PreemptionReason::WindowOver);
-            }
         }
         self.waiting.wake_joiners(label);
         self.waiting.retries.stir();
