@@ -74,7 +74,7 @@ pub const CLUSTER_SELECTOR_ANNOTATION: &str = "roadstead.dev/cluster-selector";
 pub const FAILOVER_AFTER_ANNOTATION: &str = "roadstead.dev/failover-after";
 /// On a job: how long its pods have to start before the whole job is requeued.
 pub const START_TIMEOUT_ANNOTATION: &str = "roadstead.dev/start-timeout";
-/// On a job: `"false"` keeps it out of room that it would have to give back to a Reservation.
+/// On a job: whether it may use room that it would have to give back. By default, only if it has no time limit.
 pub const BORROW_RESERVED_ROOM_ANNOTATION: &str = "roadstead.dev/borrow-reserved-room";
 /// On a ClusterQueue: `easy` or `balanced`, the order in which it backfills.
 pub const BACKFILL_ANNOTATION: &str = "roadstead.dev/backfill";

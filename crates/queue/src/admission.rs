@@ -19,6 +19,7 @@ use crate::attempt::Item;
 
 /// The annotation `roadstead.dev/admission`: the job holds this room, and may run there and nowhere else.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct Admission {
     /// The job's UID, so that a job created from a dump of this one does not inherit its room.
     pub uid: String,
@@ -32,6 +33,9 @@ pub(crate) struct Admission {
     /// What the pod template of a Job that runs in place said about nodes before it was pinned.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Value>,
+    /// That Job's `activeDeadlineSeconds` was added by this admission, and is not its author's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adds_deadline: bool,
     /// Present once the attempt is being ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop: Option<Stop>,

@@ -148,8 +148,15 @@ async fn wait(job: &impl Lifecycle, turn: &Turn<'_>) -> Result<()> {
 async fn admit(job: &impl Lifecycle, turn: &Turn<'_>, allocation: Allocation) -> Result<()> {
     let (queue, workload) = (turn.queue, &*turn.workload);
     let attempt = workload.attempts().saturating_add(1);
-    let mut admission =
-        Admission { uid: workload.uid().to_owned(), attempt, allocation, items: vec![], original: None, stop: None };
+    let mut admission = Admission {
+        uid: workload.uid().to_owned(),
+        attempt,
+        allocation,
+        items: vec![],
+        original: None,
+        adds_deadline: false,
+        stop: None,
+    };
     let mut patch = job.admit(turn, &mut admission);
     object_at(&mut patch, &["metadata", "annotations"])
         .insert(names::ADMISSION_ANNOTATION.to_owned(), encode(&admission));

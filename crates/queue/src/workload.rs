@@ -260,10 +260,11 @@ impl Metadata {
         let priority = self.unless_running(priority.map_err(|error| Invalid::Setting(error.to_string())))?;
         let selector = self.setting(names::CLUSTER_SELECTOR_ANNOTATION, str::parse)?;
         let may_borrow = self.setting(names::BORROW_RESERVED_ROOM_ANNOTATION, |text| text.to_lowercase().parse())?;
+        let time_limit = needs.time_limit.into_iter().chain(self.unless_running(self.time_limit())?).min();
         drop_generated_labels(&mut needs.pod_sets);
         let demand = Demand {
             pod_sets: needs.pod_sets,
-            time_limit: needs.time_limit.into_iter().chain(self.unless_running(self.time_limit())?).min(),
+            time_limit,
             clusters: ClusterFilter {
                 hub_only: needs.hub_only,
                 selector: selector.unwrap_or_default(),
@@ -271,7 +272,8 @@ impl Metadata {
                 avoid: self.requeue().map(|requeue| requeue.avoid).unwrap_or_default(),
             },
             reservation: self.labels.get(names::RESERVATION_LABEL).cloned(),
-            never_borrows: may_borrow == Some(false),
+            // A job that has said how long it needs would only be stopped short.
+            never_borrows: !may_borrow.unwrap_or(time_limit.is_none()),
             grace: needs.grace,
         };
         Ok(Request {

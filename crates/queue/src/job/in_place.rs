@@ -68,6 +68,7 @@ impl Lifecycle for InPlace {
         let mut spec = json!({"suspend": false, "template": template});
         if let Some(seconds) = deadline_seconds(turn, admission) {
             spec["activeDeadlineSeconds"] = seconds.into();
+            admission.adds_deadline = !self.job.has_deadline;
         }
         json!({"spec": spec})
     }
@@ -112,6 +113,9 @@ impl Lifecycle for InPlace {
         json_patch::merge(&mut job, &patch);
         let original = turn.workload.admission.as_ref().and_then(|admission| admission.original.as_ref());
         unpin(&mut job["spec"]["template"], original);
+        if turn.workload.admission.as_ref().is_some_and(|admission| admission.adds_deadline) {
+            object_at(&mut job, &["spec"]).remove("activeDeadlineSeconds");
+        }
         Ok(turn.replace(job).await?)
     }
 }

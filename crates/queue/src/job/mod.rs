@@ -29,6 +29,7 @@ use crate::workload::{Body, Invalid, Metadata, Needs, Reading, Stage};
 /// What both ways of running a Job know of it.
 pub(crate) struct Job {
     is_suspended: bool,
+    has_deadline: bool,
     parallelism: u32,
     completions: Option<u32>,
     pinning: Pinning,
@@ -63,6 +64,7 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
     let is_pinnable = template.as_ref().is_ok_and(|template| template.spec.is_pinnable());
     let job = Job {
         is_suspended: spec.suspend,
+        has_deadline: spec.active_deadline_seconds.is_some(),
         parallelism: spec.parallelism.unwrap_or(1),
         completions: spec.completions,
         pinning: if is_pinnable { Pinning::Template } else { Pinning::Never },
@@ -81,11 +83,13 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
         _ if !is_copied && status.start_time.is_some() => Stage::Unqueued,
         _ => Stage::Waiting,
     };
+    let own_deadline =
+        spec.active_deadline_seconds.filter(|_| !metadata.admission().is_some_and(|it| it.adds_deadline));
     let request = template.and_then(|template| {
         let pod_set = template.pod_set(job.needed(&status), &queue.ledger.defaults(raw.namespace()));
         let needs = Needs {
             pod_sets: vec![pod_set.map_err(|error| Invalid::Spec(format!("in `spec.template`, {error}")))?],
-            time_limit: spec.active_deadline_seconds.map(seconds),
+            time_limit: own_deadline.map(seconds),
             grace: template.spec.grace(),
             hub_only: !is_copied,
             pod_priority_class: template.spec.priority_class_name.as_deref(),

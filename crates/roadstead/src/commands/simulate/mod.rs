@@ -33,9 +33,9 @@ pub struct Args {
     /// With quota, the field of the log that names a job's LocalQueue, as in `group-3`; the rest go to `default`
     #[arg(long, value_name = "FIELD", default_value = "group")]
     queue_by: Field,
-    /// Keep jobs out of reserved room that they might have to give back
+    /// Let jobs start in reserved room that they might have to give back, although each has a time limit
     #[arg(long)]
-    no_borrow: bool,
+    borrow: bool,
     /// Draw use, reservations and waiting over time in this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
@@ -115,7 +115,7 @@ impl Args {
             },
             bookings: manifests.bookings(log, processors)?,
             quota: manifests.quota,
-            no_borrowing: self.no_borrow,
+            no_borrowing: !self.borrow,
         })
     }
 }
