@@ -17,14 +17,16 @@ pub(crate) struct Joiner {
     pub(crate) created: Time,
     /// Its form in the planner, with no node.
     pub(crate) pod: Pod,
-    pub(crate) stage: Stage,
+    /// What its slot must suit.
+    pub(crate) set: PodSet,
+    /// The node that it says it is pinned to, once its gate is lifted. Its author can write that too.
+    pub(crate) sent_to: Option<String>,
 }
 
-pub(crate) enum Stage {
-    /// It needs a slot that suits this.
-    Gated(Box<PodSet>),
-    /// It is pinned to this node.
-    Sent(String),
+/// The slot that a pod was given.
+pub(super) struct Seat {
+    pub(super) node: String,
+    pub(super) since: Time,
 }
 
 impl Joiner {
@@ -33,14 +35,13 @@ impl Joiner {
     }
 
     pub(super) fn is_gated(&self) -> bool {
-        matches!(self.stage, Stage::Gated(_))
+        self.sent_to.is_none()
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Joiners {
-    /// Each with the node on which it has a slot.
-    pods: BTreeMap<ObjectKey, (Joiner, Option<String>)>,
+    pods: BTreeMap<ObjectKey, (Joiner, Option<Seat>)>,
 }
 
 impl Joiners {
@@ -51,7 +52,7 @@ impl Joiners {
         if let Some(joiner) = joiner {
             let is_same = |old: &Joiner| old.uid == joiner.uid && old.pod == joiner.pod;
             let seat = before.filter(|(old, _)| is_same(old)).and_then(|(_, seat)| seat);
-            let seat = seat.filter(|seat| !matches!(&joiner.stage, Stage::Sent(node) if node != seat));
+            let seat = seat.filter(|seat| joiner.sent_to.as_ref().is_none_or(|node| *node == seat.node));
             self.pods.insert(key.clone(), (joiner, seat));
         }
         is_news
@@ -62,12 +63,12 @@ impl Joiners {
         self.pods.get(key).is_some_and(|(_, seat)| seat.is_some())
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Joiner, Option<&String>)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Joiner, Option<&Seat>)> {
         self.pods.iter().map(|(key, (joiner, seat))| (key, joiner, seat.as_ref()))
     }
 
     /// Gives out the free slots, oldest pod first, and takes back those that no longer exist. Says whether it did any.
-    pub(super) fn seat(&mut self, planner: &mut Planner) -> bool {
+    pub(super) fn seat(&mut self, planner: &mut Planner, now: Time) -> bool {
         let hub = ClusterName::from(HUB);
         let mut pods: Vec<_> = self.pods.values_mut().collect();
         pods.sort_by_key(|(joiner, _)| (joiner.is_gated(), joiner.created));
@@ -79,27 +80,23 @@ impl Joiners {
                 .or_insert_with(|| planner.held_room(&reservation).filter(|room| room.is_open && room.cluster == hub));
             let is_held = |node: &String| room.iter().flat_map(|room| &room.nodes).any(|held| held.node == *node);
             let Pod { namespace, name, .. } = &joiner.pod;
-            if seat.take_if(|node| !is_held(node)).is_some() {
+            if seat.take_if(|seat| !is_held(&seat.node)).is_some() {
                 planner.remove_pod(&hub, namespace, name);
                 has_changed = true;
             }
-            if seat.is_some() || room.is_none() {
+            let request = (reservation, &joiner.set);
+            if seat.is_some() || room.is_none() || full.contains(&request) {
                 continue;
             }
-            *seat = match &joiner.stage {
-                Stage::Sent(node) => Some(node.clone()).filter(is_held),
-                Stage::Gated(set) if full.contains(&(reservation.clone(), set)) => None,
-                Stage::Gated(set) => {
-                    let joined = joiner.pod.reservation.as_deref().unwrap_or_default();
-                    let open = planner.open_reserved_slots(namespace, joined, set);
-                    let node = open.into_iter().find(|(_, count)| *count > 0).map(|(node, _)| node);
-                    full.extend(node.is_none().then_some((reservation, set)));
-                    node
+            let joined = joiner.pod.reservation.as_deref().unwrap_or_default();
+            let open = planner.open_reserved_slots(namespace, joined, &joiner.set);
+            let mut open = open.into_iter().filter(|(_, count)| *count > 0).map(|(node, _)| node);
+            match open.find(|node| joiner.sent_to.as_ref().is_none_or(|sent_to| sent_to == node)) {
+                Some(node) => {
+                    planner.put_pod(&hub, Pod { node: node.clone(), ..joiner.pod.clone() });
+                    (*seat, has_changed) = (Some(Seat { node, since: now }), true);
                 }
-            };
-            if let Some(node) = seat {
-                planner.put_pod(&hub, Pod { node: node.clone(), ..joiner.pod.clone() });
-                has_changed = true;
+                None => full.extend(joiner.is_gated().then_some(request)),
             }
         }
         has_changed

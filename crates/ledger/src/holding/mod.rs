@@ -28,7 +28,7 @@ use roadstead_runtime::{ApiError, Connection, Events, ObjectKey, Raw, Resource, 
 use serde_json::Value;
 use tokio::sync::Notify;
 
-pub(crate) use self::joiners::{Joiner, Joiners, Stage};
+pub(crate) use self::joiners::{Joiner, Joiners};
 pub(crate) use self::marks::{Marks, NodeMarks, Placeholder, PlaceholderState};
 use self::steps::{Need, steps};
 use crate::pinning::pin_to_node;

@@ -17,6 +17,9 @@ use crate::{Ledger, now};
 /// How long a pod waits for its Reservation to appear, as the two may be created in either order.
 const RESERVATION_WAIT: Duration = Duration::from_secs(30);
 
+/// How long a node stays tainted for a pod that has a slot and does not bind. It keeps the slot, but unguarded.
+const HAND_OVER: Duration = Duration::from_secs(30);
+
 /// A gated pod that has no slot.
 struct Waiter {
     key: ObjectKey,
@@ -31,8 +34,8 @@ struct Waiter {
 pub(super) async fn run(ledger: &Ledger, events: &Events) {
     let mut told = HashMap::new();
     loop {
-        let waiters = survey(ledger);
-        let look_again = attend(ledger, events, waiters, &mut told);
+        let (waiters, hand_overs) = survey(ledger);
+        let look_again = attend(ledger, events, waiters, &mut told).into_iter().chain(hand_overs).min();
         let woken = ledger.holder.changed.notified();
         match look_again {
             Some(at) => drop(tokio::time::timeout(at.since(now()), woken).await),
@@ -42,19 +45,22 @@ pub(super) async fn run(ledger: &Ledger, events: &Events) {
     }
 }
 
-fn survey(ledger: &Ledger) -> Vec<Waiter> {
+/// Returns the pods that wait for a slot, and when each hand-over runs out.
+fn survey(ledger: &Ledger) -> (Vec<Waiter>, Vec<Time>) {
     let mut books = ledger.books.lock();
     let Books { planner, joiners, .. } = &mut *books;
     planner.advance(now());
-    if joiners.seat(planner) {
+    if joiners.seat(planner, now()) {
         planner.advance(now());
         ledger.wake();
     }
     let mut all = needs_of(&planner.all_held_room());
-    let mut waiters = Vec::new();
+    let (mut waiters, mut hand_overs) = (Vec::new(), Vec::new());
     for (key, joiner, seat) in joiners.iter() {
-        if let Some(need) = seat.and_then(|node| all.get_mut(HUB)?.get_mut(node)) {
-            need.awaits_owner = true;
+        if let Some((seat, need)) = seat.and_then(|seat| Some((seat, all.get_mut(HUB)?.get_mut(&seat.node)?))) {
+            let ends = Some(seat.since + HAND_OVER).filter(|ends| *ends > now());
+            need.awaits_owner |= ends.is_some();
+            hand_overs.extend(ends);
             need.gated.extend(joiner.is_gated().then(|| (key.clone(), joiner.uid.clone())));
         } else if joiner.is_gated() {
             let reservation = joiner.reservation();
@@ -84,7 +90,7 @@ fn survey(ledger: &Ledger) -> Vec<Waiter> {
         nodes.into_iter().for_each(|node| ledger.holder.work.add(Task::Hold(name.clone(), node), Urgency::Urgent));
         published.insert(name.clone(), needs);
     }
-    waiters
+    (waiters, hand_overs)
 }
 
 fn needs_of(rooms: &[HeldRoom]) -> Needs {

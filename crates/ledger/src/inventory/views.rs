@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::pods::{OwnedPod, Owner, PodPhase, PodRecord, Sighting};
-use crate::holding::{Joiner, Placeholder, PlaceholderState, Stage};
+use crate::holding::{Joiner, Placeholder, PlaceholderState};
 use crate::job_key;
 use crate::podspec::{Container, Footprint, PodTemplate, Quantities, Requirements, Source, or_default};
 
@@ -248,13 +248,10 @@ impl PodView {
             return None;
         }
         let pod = raw.parse::<Self>().ok()?.into_pod(raw);
-        let stage = sent_to.map(Stage::Sent).unwrap_or_else(|| {
-            let constraints = raw.parse::<PodTemplate>().ok().and_then(|it| it.constraints().ok()).unwrap_or_default();
-            let (requests, limits) = (pod.requests.clone(), pod.limits.clone());
-            Stage::Gated(Box::new(PodSet { count: 1, requests, limits, constraints }))
-        });
+        let constraints = raw.parse::<PodTemplate>().ok().and_then(|it| it.constraints().ok()).unwrap_or_default();
+        let set = PodSet { count: 1, requests: pod.requests.clone(), limits: pod.limits.clone(), constraints };
         let created = Time(metadata.creation_timestamp.unwrap_or_default().as_millisecond());
-        Some(Joiner { uid: raw.uid().to_owned(), created, pod, stage })
+        Some(Joiner { uid: raw.uid().to_owned(), created, pod, set, sent_to })
     }
 
     fn owner(&self, namespace: &str) -> Option<Owner> {
