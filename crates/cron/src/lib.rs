@@ -1,0 +1,1 @@
+//! Calendar expressions, and the times at which they fire.

@@ -1,0 +1,1 @@
+//! Runs ordinary pods in other clusters, behind virtual nodes.

@@ -1,0 +1,1 @@
+//! Runs backups, SQL and Jobs on a calendar, once a slot.

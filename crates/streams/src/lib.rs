@@ -1,0 +1,1 @@
+//! Passes logs, exec and port-forward through to a cluster.
