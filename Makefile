@@ -10,6 +10,7 @@ demo: deps
 
 # The end-to-end tests run the binary that `build` leaves.
 test: lint build
+	scripts/install-deps.sh tests
 	$(CARGO) test --locked --workspace --no-fail-fast
 
 # Measures the release build beside the floor that the API server sets. `make bench ARGS=--help` lists the choices.

@@ -3,6 +3,7 @@
 #
 #   install-deps.sh           a C toolchain, and what the sandbox needs to run containers
 #   install-deps.sh linters   rustfmt and clippy
+#   install-deps.sh tests     the servers and clients that the tests run
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -43,23 +44,42 @@ missing_for_containers() {
     if ! has busybox || ldd "$(command -v busybox)" >/dev/null 2>&1; then echo busybox-static; fi
 }
 
+missing_for_tests() {
+    for pair in pgbackrest:pgbackrest sshd:openssh-server ssh:openssh-client rsync:rsync; do
+        has "${pair%:*}" || echo "${pair#*:}"
+    done
+    ls /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1 || echo postgresql
+}
+
 apt_install() {
     echo "Installing $*" >&2
     as_root apt-get update --quiet
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install --quiet --yes --no-install-recommends "$@"
 }
 
-# Debian starts and enables a containerd service on installation. The sandbox runs its own, so that is held off.
-apt_install_without_service() {
-    trap release_service EXIT
+# Debian starts and enables a server as it installs it. The sandbox and the tests run their own, so that is held off.
+apt_install_without_services() {
+    services=
+    for package; do
+        case $package in
+            containerd) services="$services containerd.service" ;;
+            openssh-server) services="$services ssh.service" ;;
+            postgresql) services="$services postgresql.service postgresql@.service" ;;
+        esac
+    done
+    trap release_services EXIT
     trap 'exit 1' INT TERM
-    if [ -d /run/systemd/system ]; then as_root systemctl --quiet mask --runtime containerd.service; fi
+    for service in $services; do
+        if [ -d /run/systemd/system ]; then as_root systemctl --quiet mask --runtime "$service"; fi
+    done
     apt_install "$@"
 }
 
-release_service() {
-    if [ -d /run/systemd/system ]; then as_root systemctl --quiet unmask --runtime containerd.service; fi
-    as_root rm -f /etc/systemd/system/multi-user.target.wants/containerd.service
+release_services() {
+    for service in $services; do
+        if [ -d /run/systemd/system ]; then as_root systemctl --quiet unmask --runtime "$service"; fi
+        as_root rm -f "/etc/systemd/system/multi-user.target.wants/$service"
+    done
 }
 
 install_packages() {
@@ -72,12 +92,21 @@ install_packages() {
         return 0
     fi
     # shellcheck disable=SC2086 # The lists are split into packages on purpose.
-    if has containerd; then apt_install $building $containers; else apt_install_without_service $building $containers; fi
+    apt_install_without_services $building $containers
+}
+
+install_test_programs() {
+    programs=$(missing_for_tests | xargs)
+    [ -n "$programs" ] || return 0
+    can_install || fail "cannot install without apt-get and root or sudo; install these yourself: $programs"
+    # shellcheck disable=SC2086 # The list is split into packages on purpose.
+    apt_install_without_services $programs
 }
 
 has cargo || fail "cargo is not on PATH; install Rust 1.95 or later"
 case "${1:-}" in
     "") install_packages ;;
     linters) install_linters ;;
-    *) fail "unknown argument \`$1\`; give none, or \`linters\`" ;;
+    tests) install_test_programs ;;
+    *) fail "unknown argument \`$1\`; give none, \`linters\` or \`tests\`" ;;
 esac
