@@ -14,6 +14,15 @@ pub use review::{Action, Reviewer, Verdict};
 use roadstead_runtime::{Resource, Rights};
 pub use seal::Seal;
 
+/// The means to check what users may do, which exist only where the API server calls Roadstead.
+#[derive(Clone)]
+pub struct Authority {
+    /// Asks the hub.
+    pub reviewer: Reviewer,
+    /// Marks the objects whose authors were checked.
+    pub seal: Seal,
+}
+
 /// What this crate needs, for a controller that keeps its keys in `namespace`.
 pub fn rights(namespace: &str) -> Rights {
     let seal = Rights::new().allow(&Resource::SECRETS, &["create"]);

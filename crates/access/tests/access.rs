@@ -39,7 +39,9 @@ impl Scene {
         };
         *shared = Arc::downgrade(&plane);
         let scene = Self { controller: connect(&kubeconfig(&plane, "controller", &[])).await, plane };
-        let serving = Certificates::rights(HOME).and(Registration::rights(HOME, &[API]));
+        let serving = Certificates::rights(HOME)
+            .and(Registration::rights("roadstead"))
+            .and(Registration::api_rights(HOME, &[API]));
         scene.grant("User", "controller", roadstead_access::rights(HOME).and(serving)).await;
         eventually("the roles take effect", async || {
             let settings = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
@@ -91,7 +93,8 @@ async fn an_aggregated_call_carries_its_user_and_the_same_headers_sent_directly_
     let router = FrontProxy::start(&Watches::new(controller.clone())).protect(router);
     let options = TlsOptions { ask_for_client_certificate: true, ..TlsOptions::default() };
     server.serve(router, &certificates, options, &shutdown);
-    let registration = Registration { namespace: HOME.into(), endpoint, hooks: Vec::new(), apis: vec![API] };
+    let registration =
+        Registration { name: "roadstead", namespace: HOME.into(), endpoint, hooks: Vec::new(), apis: vec![API] };
     registration.start(controller, &certificates, Fence::always(), &shutdown).await.unwrap();
 
     scene.grant("User", "zoë", Rights::new().allow_group(API.group, &["who"], &["list"])).await;

@@ -45,7 +45,7 @@ impl Controller {
         let file = File::create(&log)?;
         let mut command = Command::from(testbed.sandbox.command(binary()?)?);
         command.args(arguments).env("KUBECONFIG", &testbed.account.kubeconfig);
-        for listener in ["HEALTH", "METRICS", "WEBHOOK"] {
+        for listener in ["HEALTH", "METRICS", "WEBHOOK", "KUBELET", "SSH"] {
             command.env(format!("ROADSTEAD_{listener}_LISTEN"), "127.0.0.1:0");
         }
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).kill_on_drop(true);

@@ -88,7 +88,7 @@ impl Seat {
 impl Fleet {
     /// Reads the hub's identity, and starts to look after it and its members. No member is waited for.
     pub async fn start(
-        hub: Connection,
+        watches: Watches,
         fence: Fence,
         metrics: &Metrics,
         shutdown: &Shutdown,
@@ -99,13 +99,13 @@ impl Fleet {
             ensure!(!names.contains(&&*member.name), "two clusters are named `{}`; rename one", member.name);
             names.push(&member.name);
         }
+        let hub = watches.connection().clone();
         let hub_id = identify(&hub).await.context("cannot read the hub's `kube-system` namespace")?;
         let mut state = State::new(Arc::new(Settings { unschedulable: options.members_only, ..Settings::plain(HUB) }));
         let survey = supervisor::Survey::take(&hub, None).await.context("cannot ask which kinds the hub serves")?;
         survey.record(&mut state);
 
         let connection = hub.fenced(fence.clone());
-        let watches = Watches::new(hub);
         let link = Link {
             identity: hub_id.clone(),
             connection: connection.clone(),

@@ -37,7 +37,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use roadstead_access::{Reviewer, Seal};
+use roadstead_access::Authority;
 use roadstead_api::names;
 use roadstead_fleet::Fleet;
 use roadstead_ledger::Ledger;
@@ -66,14 +66,6 @@ pub struct Options {
     pub start_timeout: Duration,
     /// How long a job is held after its first failed start.
     pub requeue_backoff: Duration,
-}
-
-/// The means to check what users may do, which exist only where the API server calls Roadstead.
-pub struct Authority {
-    /// Asks the hub.
-    pub reviewer: Reviewer,
-    /// Marks the wrappers whose authors were checked.
-    pub seal: Seal,
 }
 
 /// What the queue shares with the rest of the process.

@@ -39,7 +39,7 @@ impl Program {
         let log = NamedTempFile::new()?;
         let mut command = Command::new(&self.path);
         command.args(["run", "--components", "queue", "--webhooks", &self.webhooks]);
-        for listener in ["HEALTH", "METRICS", "WEBHOOK"] {
+        for listener in ["HEALTH", "METRICS", "WEBHOOK", "KUBELET", "SSH"] {
             command.env(format!("ROADSTEAD_{listener}_LISTEN"), "127.0.0.1:0");
         }
         command.env("KUBECONFIG", &stage.hub.kubeconfig).stdin(Stdio::null()).stderr(log.as_file().try_clone()?);

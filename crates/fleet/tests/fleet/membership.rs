@@ -7,7 +7,7 @@ use roadstead_api::MemberCluster;
 use roadstead_fleet::anchor::{Anchor, AnchorError};
 use roadstead_fleet::enroll::{self, Removal, Removed};
 use roadstead_fleet::{Fleet, FleetOptions, StaticMember};
-use roadstead_runtime::{ApiError, Fence, Metrics, ObjectKey, Propagation, Resource, Shutdown};
+use roadstead_runtime::{ApiError, Fence, Metrics, ObjectKey, Propagation, Resource, Shutdown, Watches};
 use serde_json::{Value, json};
 
 use crate::relay::Relay;
@@ -119,7 +119,8 @@ pub async fn a_follower_connects_but_does_not_write(world: &World) {
     let missing = world.member_plane.kubeconfig().with_extension("missing");
     let static_members = vec![member("agent", world.member_plane.kubeconfig().to_owned()), member("lost", missing)];
     let (shutdown, options) = (Shutdown::new(), FleetOptions { static_members, members_only: true, ..options() });
-    let fleet = Fleet::start(world.hub.clone(), Fence::closed(), &Metrics::new("test"), &shutdown, options).await;
+    let fleet =
+        Fleet::start(Watches::new(world.hub.clone()), Fence::closed(), &Metrics::new("test"), &shutdown, options).await;
     let fleet = fleet.unwrap();
     assert_eq!(fleet.hub_id(), world.fleet.hub_id());
     assert!(world.fleet.hub().settings().takes_work() && !fleet.hub().settings().takes_work());

@@ -13,7 +13,7 @@ use roadstead_fleet::anchor::{Anchor, AnchorSpec};
 use roadstead_fleet::enroll::{DEFAULT_ACCOUNT_NAMESPACE, Enrolment};
 use roadstead_fleet::{Cluster, Fleet, FleetObserver, FleetOptions, ProbeTiming};
 use roadstead_planner::ClusterName;
-use roadstead_runtime::{ClientOptions, Connection, Fence, Metrics, ObjectKey, Resource, Shutdown};
+use roadstead_runtime::{ClientOptions, Connection, Fence, Metrics, ObjectKey, Resource, Shutdown, Watches};
 use roadstead_sandbox::{Components, ControlPlane};
 use serde_json::{Value, json};
 
@@ -62,7 +62,8 @@ impl World {
         let path = "/apis/roadstead.dev/v1alpha1/memberclusters";
         eventually("MemberClusters are served", async || own.get_json::<Value>(path).await.is_ok()).await;
 
-        let fleet = Fleet::start(own, Fence::always(), &Metrics::new("test"), &Shutdown::new(), options()).await;
+        let fleet =
+            Fleet::start(Watches::new(own), Fence::always(), &Metrics::new("test"), &Shutdown::new(), options()).await;
         let (fleet, heard) = (fleet.unwrap(), Arc::new(Heard::default()));
         fleet.observe(heard.clone());
         fleet.synced().await;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use roadstead_fleet::{Fleet, FleetOptions};
 use roadstead_ledger::{Change, Ledger, LedgerOptions, Tenant, job_key, now};
 use roadstead_planner::{Decision, Demand, Job, JobKey, PodSet, Reason, Resources};
-use roadstead_runtime::{ClientOptions, Connection, Events, Fence, Metrics, ObjectKey, Resource, Shutdown};
+use roadstead_runtime::{ClientOptions, Connection, Events, Fence, Metrics, ObjectKey, Resource, Shutdown, Watches};
 use roadstead_sandbox::{Components, ControlPlane};
 use serde_json::{Value, json};
 
@@ -44,7 +44,9 @@ impl World {
 
         let (metrics, shutdown, notes) = (Metrics::new("test"), Shutdown::new(), Arc::new(Notes::default()));
         let events = Events::start(own.clone(), "test", &shutdown);
-        let fleet = Fleet::start(own, Fence::always(), &metrics, &shutdown, FleetOptions::default()).await.unwrap();
+        let fleet = Fleet::start(Watches::new(own), Fence::always(), &metrics, &shutdown, FleetOptions::default())
+            .await
+            .unwrap();
         let ledger = Ledger::start(fleet, events, &metrics, &shutdown, LedgerOptions::default());
         ledger.attach(notes.clone());
         eventually("the ledger is synced", async || ledger.is_synced()).await;

@@ -15,7 +15,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let definitions: BTreeMap<_, _> = Component::chosen(&args.components)
         .iter()
-        .flat_map(|component| component.crds())
+        .flat_map(|component| (component.facts().crds)())
         .map(|definition| (definition.metadata.name.clone(), definition))
         .collect();
     definitions.values().try_for_each(|definition| output::print(DataFormat::Yaml.render(definition)?))

@@ -2,12 +2,12 @@
 
 use k8s_openapi::api::rbac::v1::Subject;
 use roadstead_api::names::{PART_OF_LABEL, PART_OF_VALUE};
-use roadstead_api::{Reservation, legacy, workload};
-use roadstead_runtime::{Resource, Rights};
+use roadstead_runtime::Rights;
 use serde_json::{Value, json};
 
 use crate::component::Component;
-use crate::controller::{self, LIVE_ROLE};
+use crate::component::queue::LIVE_ROLE;
+use crate::controller;
 use crate::output::{self, DataFormat};
 
 /// The name of the account, and of its roles.
@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let objects = objects(Component::chosen(&args.components), &args.namespace);
+    let objects = objects(&Component::chosen(&args.components), &args.namespace);
     objects.iter().try_for_each(|object| output::print(DataFormat::Yaml.render(object)?))
 }
 
@@ -49,7 +49,7 @@ pub fn objects(components: &[Component], namespace: &str) -> Vec<Value> {
     objects.extend(bound_role(&format!("{ACCOUNT}-added"), None, ("aggregationRule", added), &account));
     let live = json!(roadstead_queue::live::user_rights().cluster);
     objects.extend(bound_role(LIVE_ROLE, None, ("rules", live), &json!(every_user())));
-    objects.extend(user_roles());
+    objects.extend(user_roles(components));
     objects.push(roadstead_fleet::hold::priority_class());
     objects
 }
@@ -64,15 +64,11 @@ pub fn every_user() -> Subject {
     }
 }
 
-/// Whoever may view or edit a namespace's Jobs by the built-in roles may do the same to its wrappers and reservations.
-fn user_roles() -> [Value; 2] {
-    let on_our_kinds = |verbs: &[&str]| {
-        let wrappers = |rights: Rights, group| rights.allow_group(group, &["appwrappers"], verbs);
-        let reservations = Rights::new().allow(&Resource::of::<Reservation>(), verbs);
-        [workload::GROUP, legacy::WORKLOAD_GROUP].into_iter().fold(reservations, wrappers)
-    };
-    let view = on_our_kinds(Rights::READ).allow_group(roadstead_api::kueue::GROUP, &["localqueues"], Rights::READ);
-    let edit = on_our_kinds(&["create", "update", "patch", "delete", "deletecollection"]);
+/// Whoever may view or edit a namespace's Jobs by the built-in roles may do the same to our kinds there.
+fn user_roles(components: &[Component]) -> [Value; 2] {
+    let facts = || components.iter().map(|component| component.facts());
+    let view = facts().fold(Rights::new(), |rights, facts| rights.and((facts.viewers)()));
+    let edit = facts().fold(Rights::new(), |rights, facts| rights.and((facts.editors)()));
     [("view", view), ("edit", edit)].map(|(level, rights)| {
         let mut role = rbac_object("ClusterRole", &format!("{ACCOUNT}-{level}"), None);
         role["metadata"]["labels"][format!("{RBAC}/aggregate-to-{level}")] = "true".into();

@@ -1,44 +1,58 @@
 //! Everything for which the API server calls Roadstead: admission, conversion and the live API.
 
-use std::sync::Arc;
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use axum::Router;
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
-use k8s_openapi::api::rbac::v1::ClusterRole;
-use roadstead_access::{FrontProxy, Reviewer, Seal, whoami};
-use roadstead_fleet::Fleet;
-use roadstead_queue::{Authority, Queue, live, webhook};
 use roadstead_runtime::{
-    Backoff, Certificates, Connection, Endpoint, ObjectKey, Registration, Resource, SelfMade, TlsOptions, TlsServer,
+    AggregatedApi, Backoff, Certificates, Connection, Endpoint, Hook, Registration, SelfMade, TlsOptions, TlsServer,
 };
 
 use super::settings::is_in_pod;
 use super::{Process, cannot_listen};
-use crate::commands::rbac::every_user;
+use crate::component::{Component, queue};
 use crate::error::UserError;
-
-/// The ClusterRole, and its binding, that let users' questions through to the live API.
-pub const LIVE_ROLE: &str = "roadstead-live";
 
 const DEFAULT_SERVICE: &str = "roadstead";
 
 /// How long a Service goes on sending to a pod that has begun to stop.
 const SERVICE_LAG: Duration = Duration::from_secs(3);
 
-pub(super) async fn authority(process: &Process) -> Result<Authority> {
-    let seal = Seal::load(&process.hub, &process.namespace).await.with_context(|| {
-        UserError::new(format!("cannot keep Roadstead's keys in the namespace `{}`", process.namespace))
-            .with_hint("`roadstead rbac -n NAMESPACE` prints the namespace and the rights that are needed")
-    })?;
-    Ok(Authority { reviewer: Reviewer::new(process.hub.clone()), seal })
+/// A component that has started, and what it wants to be called for. With webhooks off, it is not called.
+#[derive(Default)]
+pub struct Running {
+    /// The routes of its `hooks` and `apis`.
+    pub router: Router,
+    pub hooks: Vec<Hook>,
+    pub apis: Vec<AggregatedApi>,
+    /// What must not be dropped while the process runs.
+    pub _kept: Option<Box<dyn Any>>,
 }
 
-/// Serves the calls, and registers for them.
-pub(super) async fn start(process: &Process, fleet: &Fleet, queue: &Arc<Queue>, ledger_hooks: Router) -> Result<()> {
-    let Process { settings, namespace, hub, fence, health, shutdown, .. } = process;
+/// Serves the calls, and registers for them. With nothing to be called for, no port is opened.
+pub(super) async fn start(process: &Process, running: &[(Component, Running)]) -> Result<()> {
+    let Process { settings, namespace, hub, fence, shutdown, .. } = process;
+    let mut families: BTreeMap<_, (Vec<Hook>, Vec<AggregatedApi>)> = BTreeMap::new();
+    let mut router = Router::new();
+    for (component, running) in running {
+        let (hooks, apis) = families.entry(component.facts().family).or_default();
+        hooks.extend_from_slice(&running.hooks);
+        apis.extend_from_slice(&running.apis);
+        router = router.merge(running.router.clone());
+    }
+    if process.has_ledger()
+        && let Some(authority) = process.authority().await?
+    {
+        families.entry(queue::FACTS.family).or_default().0.extend(roadstead_ledger::webhook::hooks());
+        router = router.merge(roadstead_ledger::webhook::router(authority.reviewer, authority.seal));
+    }
+    if families.values().all(|(hooks, apis)| hooks.is_empty() && apis.is_empty()) {
+        withdraw(process).await;
+        return Ok(());
+    }
+
     let server = TlsServer::bind(settings.listeners.webhook_listen).await.with_context(|| cannot_listen("webhook"))?;
     tracing::info!(listener = "webhook", address = %server.address(), "listening");
     let endpoint = endpoint(process, &server)?;
@@ -48,44 +62,49 @@ pub(super) async fn start(process: &Process, fleet: &Fleet, queue: &Arc<Queue>, 
             .context(UserError::new("cannot use `--webhook-cert-dir`"))?,
         None => Certificates::self_made(hub, SelfMade::new(namespace, endpoint.names(namespace)), shutdown).await?,
     };
-
-    let front_proxy = FrontProxy::start(fleet.hub_watches());
-    let router =
-        webhook::router(queue.clone()).merge(ledger_hooks).merge(front_proxy.protect(live::router(queue.clone())));
-    health.wait_for("front proxy", move || front_proxy.is_synced());
     let is_direct = matches!(endpoint, Endpoint::Host { .. });
     let linger = if is_direct { Duration::ZERO } else { SERVICE_LAG };
     server.serve(router, &certificates, TlsOptions { ask_for_client_certificate: true, linger }, shutdown);
 
-    let mut hooks = webhook::hooks(&whoami(hub).await.context("cannot learn Roadstead's own user name")?.username);
-    hooks.extend(roadstead_ledger::webhook::hooks());
-    let registration =
-        Registration { namespace: namespace.clone(), endpoint: endpoint.clone(), hooks, apis: vec![live::API] };
-    registration.start(hub, &certificates, fence.clone(), shutdown).await?;
-    open_live_api(hub).await;
-    keep_conversion(process, endpoint, &certificates).await;
-    // Behind a Service this would never pass, since calls reach only the replicas that are ready.
-    if is_direct {
-        let (hub, unproven) = (hub.clone(), health.hold("calls from the API server"));
-        shutdown.spawn_cancellable(async move {
-            wait_for_a_call(&hub).await;
-            drop(unproven);
-        });
-        // No other replica stands behind this address. If another leads, it registers its own.
-        let (hub, stopping) = (process.hub.with_deadline(SERVICE_LAG), shutdown.clone());
-        shutdown.spawn(async move {
-            stopping.requested().await;
-            Registration::unregister_apis(&hub, &[live::API]).await;
-        });
+    // The queue's family comes last, and with it the live API.
+    for (name, (hooks, apis)) in families.into_iter().rev() {
+        let registration = Registration { name, namespace: namespace.clone(), endpoint: endpoint.clone(), hooks, apis };
+        registration.start(hub, &certificates, fence.clone(), shutdown).await?;
+    }
+    if process.components.contains(&Component::Queue) {
+        queue::registered(process, endpoint, &certificates).await;
+        // Behind a Service the proof would never come, since calls reach only the replicas that are ready.
+        if is_direct {
+            answer_alone(process);
+        }
     }
     Ok(())
 }
 
-/// Undoes what a run with webhooks left, so that the API server stops calling a server that is not there.
-pub(super) async fn withdraw(process: &Process) {
-    Registration::unregister(&process.hub, &process.namespace, &[live::API]).await;
-    if let Err(error) = webhook::serve_v1beta1(&process.hub, None).await {
-        tracing::warn!("cannot check how Kueue's kinds are converted: {error:#}");
+/// For a process that the API server calls directly: ready once a call has come, and no longer called once it stops.
+fn answer_alone(Process { hub, health, shutdown, .. }: &Process) {
+    let (caller, unproven) = (hub.clone(), health.hold("calls from the API server"));
+    shutdown.spawn_cancellable(async move {
+        wait_for_a_call(&caller).await;
+        drop(unproven);
+    });
+    // No other replica stands behind this address. If another leads, it registers its own.
+    let (hub, stopping) = (hub.with_deadline(SERVICE_LAG), shutdown.clone());
+    shutdown.spawn(async move {
+        stopping.requested().await;
+        Registration::unregister_apis(&hub, queue::APIS).await;
+    });
+}
+
+/// Undoes what these components left when they ran with webhooks, so that the API server stops calling a server that
+/// is not there.
+pub(super) async fn withdraw(Process { components, namespace, hub, .. }: &Process) {
+    for &component in components {
+        let apis = if component == Component::Queue { queue::APIS } else { &[] };
+        Registration::unregister(hub, component.facts().family, namespace, apis).await;
+    }
+    if components.contains(&Component::Queue) {
+        queue::withdrawn(hub).await;
     }
 }
 
@@ -109,43 +128,6 @@ fn endpoint(process: &Process, server: &TlsServer) -> Result<Endpoint> {
 fn is_local(hub: &Connection) -> bool {
     let host = hub.config().cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
-}
-
-/// `roadstead rbac` grants this. Under wider rights than it gives, the step is not left to the user.
-async fn open_live_api(hub: &Connection) {
-    if let Ok(None) = hub.get_opt(&Resource::of::<ClusterRole>(), &ObjectKey::cluster(LIVE_ROLE)).await
-        && let Err(error) = live::user_rights().grant(hub, LIVE_ROLE, &every_user()).await
-    {
-        tracing::warn!("cannot let users ask the live API; apply what `roadstead rbac` prints: {error}");
-    }
-}
-
-/// Points the conversion of Kueue's kinds at this server: now, and as leader whenever the authority changes.
-async fn keep_conversion(process: &Process, endpoint: Endpoint, certificates: &Certificates) {
-    /// Catches definitions that were installed or applied again since.
-    const RECHECK: Duration = Duration::from_secs(60);
-    let (hub, fence, mut bundle) = (process.hub.clone(), process.fence.clone(), certificates.ca_bundle());
-    let point = move |hub: Connection, bundle: &str| {
-        let config = endpoint.client_config(webhook::CONVERSION_PATH, &BASE64_STANDARD.encode(bundle));
-        async move {
-            if let Err(error) = webhook::serve_v1beta1(&hub, Some(&config)).await {
-                tracing::warn!("cannot serve Kueue's kinds at v1beta1: {error:#}");
-            }
-        }
-    };
-    let first = point(hub.clone(), &bundle.borrow_and_update());
-    first.await;
-    process.shutdown.spawn_cancellable(async move {
-        fence.opened().await;
-        loop {
-            tokio::select! {
-                Ok(()) = bundle.changed() => {}
-                () = tokio::time::sleep(RECHECK) => {}
-            }
-            let again = point(hub.background().fenced(fence.clone()), &bundle.borrow_and_update());
-            again.await;
-        }
-    });
 }
 
 /// The live API is registered last, so once it answers through the hub, the webhooks are in force too.

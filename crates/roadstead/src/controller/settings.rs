@@ -6,14 +6,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgAction;
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::builder::BoolishValueParser;
 use roadstead_api::duration;
 use roadstead_fleet::StaticMember;
-use roadstead_fleet::hold::DEFAULT_PLACEHOLDER_IMAGE;
 use roadstead_runtime::logging::Format;
 use roadstead_runtime::{ClientOptions, RateLimit};
 
-use crate::component::Component;
+use crate::component::{self, Component};
 
 #[derive(Clone, Debug, clap::Parser)]
 pub struct Settings {
@@ -44,7 +43,13 @@ pub struct Settings {
     #[command(flatten, next_help_heading = "Clusters")]
     pub clusters: Clusters,
     #[command(flatten, next_help_heading = "Queue")]
-    pub queue: QueueSettings,
+    pub queue: component::queue::Settings,
+    #[command(flatten, next_help_heading = "Offload")]
+    pub offload: component::offload::Settings,
+    #[command(flatten, next_help_heading = "Schedules")]
+    pub schedules: component::schedules::Settings,
+    #[command(flatten, next_help_heading = "Bastion")]
+    pub bastion: component::bastion::Settings,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -94,54 +99,15 @@ pub struct Clusters {
     #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
     pub trust_member_kubeconfigs: bool,
+    /// The name of the Lease, in place of the first component's.
+    #[arg(skip)]
+    pub lease: Option<String>,
     /// The hub's address, in place of the kubeconfig's.
     #[arg(skip)]
     pub server: Option<String>,
     /// Members that take all the work, and have no MemberCluster.
     #[arg(skip)]
     pub agents: Vec<StaticMember>,
-}
-
-#[derive(Clone, Debug, clap::Args)]
-pub struct QueueSettings {
-    /// How long each pod of a Job has to start before the whole Job is requeued
-    #[arg(long, env = "ROADSTEAD_START_TIMEOUT", value_name = "DURATION", default_value = "10m", value_parser = period)]
-    pub start_timeout: Duration,
-    /// How long a job is held after a failed start. For a Job it doubles each time, up to an hour
-    #[arg(long, env = "ROADSTEAD_REQUEUE_BACKOFF", value_name = "DURATION", default_value = "20s")]
-    #[arg(value_parser = duration::parse)]
-    pub requeue_backoff: Duration,
-    /// How long before a reservation's window its room is held against new jobs and other pods
-    #[arg(long, env = "ROADSTEAD_RESERVATION_LEAD", value_name = "DURATION", default_value = "1m", value_parser = period)]
-    pub reservation_lead: Duration,
-    /// The image of the idle pods that hold reserved room on part of a node
-    #[arg(long, env = "ROADSTEAD_PLACEHOLDER_IMAGE", value_name = "IMAGE", default_value = DEFAULT_PLACEHOLDER_IMAGE)]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
-    pub placeholder_image: String,
-    /// Within a cohort, admit and preempt by weighted share
-    #[arg(long, env = "ROADSTEAD_FAIR_SHARING", value_name = "BOOL", default_value = "false")]
-    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    #[arg(num_args = 0..=1, default_missing_value = "true")]
-    pub fair_sharing: bool,
-    /// Hold wrappers that name no LocalQueue to the QuotaSubtrees
-    #[arg(long, env = "ROADSTEAD_MCAD_QUOTA_TREES", value_name = "BOOL", default_value = "true")]
-    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    #[arg(num_args = 0..=1, default_missing_value = "true")]
-    pub mcad_quota_trees: bool,
-    /// Let those wrappers preempt each other
-    #[arg(long, env = "ROADSTEAD_MCAD_PREEMPTION", value_name = "BOOL", default_value = "false")]
-    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    #[arg(num_args = 0..=1, default_missing_value = "true")]
-    pub mcad_preemption: bool,
-    /// Raise each wrapper's priority by its `priorityslope` as it waits
-    #[arg(long, env = "ROADSTEAD_MCAD_DYNAMIC_PRIORITY", value_name = "BOOL", default_value = "false")]
-    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    #[arg(num_args = 0..=1, default_missing_value = "true")]
-    pub mcad_dynamic_priority: bool,
-    /// For how long none of those wrappers may pass the first, if it does not fit
-    #[arg(long, env = "ROADSTEAD_MCAD_HEAD_OF_LINE_HOLD", value_name = "DURATION", default_value = "0s")]
-    #[arg(value_parser = duration::parse)]
-    pub mcad_head_of_line_hold: Duration,
 }
 
 impl Clusters {
@@ -170,7 +136,8 @@ pub fn address(text: &str) -> Result<SocketAddr, String> {
     chosen.copied().ok_or_else(|| "the host has no address".to_owned())
 }
 
-fn period(text: &str) -> Result<Duration, String> {
+/// Reads a duration that is longer than 0.
+pub fn period(text: &str) -> Result<Duration, String> {
     let period = duration::parse(text).map_err(|error| error.to_string())?;
     if period.is_zero() { Err("it must be longer than 0".to_owned()) } else { Ok(period) }
 }

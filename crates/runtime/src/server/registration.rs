@@ -18,12 +18,15 @@ use serde_json::{Value, json};
 use super::{Certificates, changes::Changes};
 use crate::{ApiError, Backoff, Connection, Fence, ObjectKey, Propagation, Raw, Resource, Rights, Scope, Shutdown};
 
-const NAME: &str = "roadstead";
+const MANAGER: &str = "roadstead";
 /// An APIService can only point at a Service, so this one stands in for a process outside the cluster.
 const STAND_IN_SERVICE: &str = "roadstead-external";
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// Holds a digest of what was applied, by which a field that is no longer wanted is noticed.
 const INTENT: &str = "roadstead.dev/intent";
+
+/// Server-side apply names the object even as it creates it, so every rule can be by name.
+const VERBS: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const MUTATING: Resource =
@@ -145,11 +148,13 @@ impl AggregatedApi {
 /// Everything that the API server should send to our TLS server.
 #[derive(Clone, Debug)]
 pub struct Registration {
+    /// The name of the two webhook configurations.
+    pub name: &'static str,
     /// The controller's own namespace.
     pub namespace: String,
     /// Where the server is.
     pub endpoint: Endpoint,
-    /// These go into the two webhook configurations named `roadstead`.
+    /// These go into those configurations.
     pub hooks: Vec<Hook>,
     /// Each of these becomes an APIService.
     pub apis: Vec<AggregatedApi>,
@@ -199,11 +204,11 @@ impl Registration {
 
     /// Removes what an earlier run registered, so that the API server stops calling a server that is not there.
     /// Objects that are absent, that are not ours or that we may not touch are left alone.
-    pub async fn unregister(connection: &Connection, namespace: &str, apis: &[AggregatedApi]) {
-        let ours = [(MUTATING, ObjectKey::cluster(NAME)), (VALIDATING, ObjectKey::cluster(NAME))]
+    pub async fn unregister(connection: &Connection, name: &str, namespace: &str, apis: &[AggregatedApi]) {
+        let ours = [(MUTATING, ObjectKey::cluster(name)), (VALIDATING, ObjectKey::cluster(name))]
             .into_iter()
             .chain(apis.iter().map(|api| (API_SERVICES, api.key())))
-            .chain([(Resource::SERVICES, ObjectKey::new(namespace, STAND_IN_SERVICE))]);
+            .chain((!apis.is_empty()).then(|| (Resource::SERVICES, ObjectKey::new(namespace, STAND_IN_SERVICE))));
         remove(connection, ours).await;
     }
 
@@ -213,14 +218,14 @@ impl Registration {
         remove(connection, apis.iter().map(|api| (API_SERVICES, api.key()))).await;
     }
 
-    /// What registering needs. Server-side apply names the object even as it creates it, so every rule is by name.
-    pub fn rights(namespace: &str, apis: &[AggregatedApi]) -> Rights {
-        const VERBS: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
-        let rights = Rights::new()
-            .allow_named(&Resource::SERVICES, STAND_IN_SERVICE, VERBS)
-            .within(namespace)
-            .allow_named(&MUTATING, NAME, VERBS)
-            .allow_named(&VALIDATING, NAME, VERBS);
+    /// What registering webhooks under this name needs.
+    pub fn rights(name: &str) -> Rights {
+        Rights::new().allow_named(&MUTATING, name, VERBS).allow_named(&VALIDATING, name, VERBS)
+    }
+
+    /// What registering these APIs needs besides.
+    pub fn api_rights(namespace: &str, apis: &[AggregatedApi]) -> Rights {
+        let rights = Rights::new().allow_named(&Resource::SERVICES, STAND_IN_SERVICE, VERBS).within(namespace);
         apis.iter().fold(rights, |rights, api| rights.allow_named(&API_SERVICES, &api.key().name, VERBS))
     }
 
@@ -231,7 +236,7 @@ impl Registration {
             let hooks = self.hooks.iter().filter(|hook| hook.kind == kind);
             let hooks: Vec<_> = hooks.map(|hook| self.webhook(hook, &bundle)).collect();
             let content = (!hooks.is_empty()).then(|| json!({"webhooks": hooks}));
-            intents.push(Intent { resource, key: ObjectKey::cluster(NAME), content });
+            intents.push(Intent { resource, key: ObjectKey::cluster(self.name), content });
         }
 
         let (namespace, name, port) = self.endpoint.service(&self.namespace);
@@ -298,7 +303,7 @@ impl Intent {
         let found = connection.get_opt(resource, key).await?;
         let live: Value = found.as_ref().map(Raw::parse).transpose()?.unwrap_or_default();
         let Some(mut object) = content.clone() else {
-            if live["metadata"]["labels"][MANAGED_BY] == NAME {
+            if live["metadata"]["labels"][MANAGED_BY] == MANAGER {
                 connection.delete(resource, key, found.as_ref().map(Raw::uid), Propagation::Background).await?;
             }
             return Ok(());
@@ -306,7 +311,8 @@ impl Intent {
         let intent = BASE64_STANDARD.encode(digest(&SHA256, object.to_string().as_bytes()));
         object["apiVersion"] = json!(resource.api_version());
         object["kind"] = json!(resource.kind);
-        object["metadata"] = json!({"name": key.name, "labels": {MANAGED_BY: NAME}, "annotations": {INTENT: intent}});
+        object["metadata"] =
+            json!({"name": key.name, "labels": {MANAGED_BY: MANAGER}, "annotations": {INTENT: intent}});
         if !includes(&live, &object) {
             connection.apply(resource, key, object).await?;
         }

@@ -65,6 +65,11 @@ impl Watches {
         Self { connection, streams: Arc::default() }
     }
 
+    /// The connection that they are made through.
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
     /// Shows `subscriber` every object in `scope` and then every change, until the returned watch is dropped.
     ///
     /// A kind that the cluster does not serve counts as empty, and is picked up within seconds of appearing.

@@ -3,8 +3,8 @@ use std::{collections::BTreeSet, time::Duration};
 use axum::{Json, Router, routing::post};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use roadstead_runtime::{
-    Certificates, Endpoint, Fence, Hook, HookKind, ObjectKey, Propagation, Registration, Resource, Rights, SelfMade,
-    Shutdown, TlsOptions, TlsServer,
+    AggregatedApi, Certificates, Endpoint, Fence, Hook, HookKind, ObjectKey, Propagation, Registration, Resource,
+    Rights, SelfMade, Shutdown, TlsOptions, TlsServer,
 };
 use serde_json::{Value, from_value, json};
 
@@ -25,7 +25,7 @@ async fn the_api_server_calls_a_webhook_from_registration_through_a_rotation_to_
     let scene = Scene::new("webhook").await;
     let (admin, home, shutdown) = (&scene.admin, scene.namespace, Shutdown::new());
     let (configurations, ours) = (Resource::of::<MutatingWebhookConfiguration>(), ObjectKey::cluster("roadstead"));
-    let connection = scene.user_with(Certificates::rights(home).and(Registration::rights(home, &[]))).await;
+    let connection = scene.user_with(Certificates::rights(home).and(Registration::rights("roadstead"))).await;
 
     let server = TlsServer::bind("127.0.0.1:0".parse().unwrap()).await.unwrap();
     let endpoint = Endpoint::Host { host: "127.0.0.1".into(), port: server.address().port() };
@@ -43,7 +43,8 @@ async fn the_api_server_calls_a_webhook_from_registration_through_a_rotation_to_
         namespace_selector: from_value(json!({"matchLabels": {"kubernetes.io/metadata.name": home}})).unwrap(),
         ..Hook::default()
     };
-    let registration = Registration { namespace: home.into(), endpoint, hooks: vec![hook], apis: Vec::new() };
+    let registration =
+        Registration { name: "roadstead", namespace: home.into(), endpoint, hooks: vec![hook], apis: Vec::new() };
     registration.clone().start(&connection, &certificates, Fence::always(), &shutdown).await.unwrap();
     registration.start(&connection, &certificates, Fence::closed(), &shutdown).await.unwrap();
     assert_eq!(scene.requests(r#"verb="PATCH""#).await, 1, "a second replica has nothing to write");
@@ -64,7 +65,7 @@ async fn the_api_server_calls_a_webhook_from_registration_through_a_rotation_to_
     eventually("it is put back", async || admin.get_opt(&configurations, &ours).await.unwrap().is_some()).await;
 
     assert!(shutdown.drain(Duration::from_secs(60)).await);
-    Registration::unregister(&connection, home, &[]).await;
+    Registration::unregister(&connection, "roadstead", home, &[]).await;
     eventually("nothing is in the way", async || attempt().await == "created").await;
 }
 
@@ -86,6 +87,7 @@ async fn unregistering_spares_what_is_not_ours() {
     let service = json!({"metadata": {"name": "roadstead-external"}, "spec": {"clusterIP": "None"}});
     let service = scene.admin.create(&Resource::SERVICES, scene.namespace, service).await.unwrap();
     let services_only = Rights::new().allow(&Resource::SERVICES, &["get", "delete"]).within(scene.namespace);
-    Registration::unregister(&scene.user_with(services_only).await, scene.namespace, &[]).await;
+    let api = AggregatedApi { group: "example.com", version: "v1" };
+    Registration::unregister(&scene.user_with(services_only).await, "roadstead", scene.namespace, &[api]).await;
     assert!(scene.admin.get_opt(&Resource::SERVICES, service.key()).await.unwrap().is_some());
 }

@@ -35,7 +35,7 @@ impl Controller {
         let mut command = Command::from(shell.sandbox.command(shell.roadstead)?);
         command.args(arguments).env("KUBECONFIG", account_kubeconfig(shell).await?);
         // With simulated nodes, the hub's loopback is this machine's, where the usual ports may be taken.
-        for listener in ["HEALTH", "METRICS", "WEBHOOK"] {
+        for listener in ["HEALTH", "METRICS", "WEBHOOK", "KUBELET", "SSH"] {
             command.env(format!("ROADSTEAD_{listener}_LISTEN"), "127.0.0.1:0");
         }
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).process_group(0).kill_on_drop(true);
