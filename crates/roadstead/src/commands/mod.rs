@@ -19,4 +19,4 @@ pub mod simulate;
 pub mod submit;
 pub mod why;
 
-use self::flags::{ZoneArgs, key_value, label_value, pod_requests, reservation_name};
+use self::flags::{RequestArgs, ZoneArgs, key_value, label_value, reservation_name};

@@ -12,7 +12,7 @@ use roadstead_api::reservation::{Maintenance, Repeat, ReservationSpec, ReservedP
 use roadstead_api::{duration, names};
 
 use super::when::{Rhythm, When};
-use crate::commands::{key_value, label_value, pod_requests};
+use crate::commands::{RequestArgs, key_value, label_value};
 use crate::error::UserError;
 
 /// The flags that say when.
@@ -46,18 +46,8 @@ pub struct RoomArgs {
     /// How many pods to keep room for [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pods: Option<u32>,
-    /// CPUs for each pod, such as 2 or 500m
-    #[arg(long, value_name = "QUANTITY", allow_negative_numbers = true)]
-    cpu: Option<String>,
-    /// Memory for each pod, such as 4Gi
-    #[arg(long, value_name = "QUANTITY", allow_negative_numbers = true)]
-    memory: Option<String>,
-    /// NVIDIA GPUs for each pod
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    gpu: Option<String>,
-    /// Any other resource for each pod; may be repeated
-    #[arg(long, value_name = "NAME=QUANTITY", value_parser = key_value)]
-    resource: Vec<(String, String)>,
+    #[command(flatten)]
+    requests: RequestArgs,
     /// Labels that the nodes must have
     #[arg(long, value_name = "KEY=VALUE,...", value_parser = key_value, value_delimiter = ',')]
     node_selector: Vec<(String, String)>,
@@ -127,7 +117,7 @@ impl RoomArgs {
             let maintenance = Some(Maintenance { cluster: self.cluster.clone(), nodes });
             return Ok(ReservationSpec { maintenance, ..ReservationSpec::default() });
         }
-        let requests = pod_requests([&self.cpu, &self.memory, &self.gpu], &self.resource)?;
+        let requests = self.requests.get()?;
         ensure!(
             !requests.is_empty(),
             UserError::new("there is nothing to reserve")

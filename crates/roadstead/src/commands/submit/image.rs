@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::commands::{key_value, pod_requests};
+use crate::commands::{RequestArgs, key_value};
 
 /// The most pods that Kubernetes allows an indexed Job to run at once.
 const MOST_PODS: i64 = 100_000;
@@ -13,6 +13,8 @@ const LONGEST_STEM: usize = 40;
 /// The flags that describe a job without a manifest.
 #[derive(clap::Args)]
 #[command(next_help_heading = "A job without a manifest")]
+// clap leaves the group of a struct that flattens another empty.
+#[group(args = ["image", "name", "pods", "cpu", "memory", "gpu", "resource", "env", "command"])]
 pub struct ImageArgs {
     /// The container image
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -23,18 +25,8 @@ pub struct ImageArgs {
     /// How many pods run together; each finds its index in JOB_COMPLETION_INDEX [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_PODS))]
     pods: Option<u32>,
-    /// CPUs for each pod, such as 2 or 500m
-    #[arg(long, value_name = "QUANTITY", allow_negative_numbers = true)]
-    cpu: Option<String>,
-    /// Memory for each pod, such as 4Gi
-    #[arg(long, value_name = "QUANTITY", allow_negative_numbers = true)]
-    memory: Option<String>,
-    /// NVIDIA GPUs for each pod
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    gpu: Option<String>,
-    /// Any other resource for each pod; may be repeated
-    #[arg(long, value_name = "NAME=QUANTITY", value_parser = key_value)]
-    resource: Vec<(String, String)>,
+    #[command(flatten)]
+    requests: RequestArgs,
     /// An environment variable; may be repeated
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = key_value)]
     env: Vec<(String, String)>,
@@ -54,7 +46,7 @@ impl ImageArgs {
         if !self.env.is_empty() {
             container["env"] = self.env.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect();
         }
-        for (resource, amount) in pod_requests([&self.cpu, &self.memory, &self.gpu], &self.resource)? {
+        for (resource, amount) in self.requests.get()? {
             container["resources"]["requests"][resource] = amount.into();
             // Kubernetes wants a limit equal to the request for what cannot be overcommitted.
             if resource.contains('/') || resource.starts_with("hugepages-") {
