@@ -56,7 +56,10 @@ pub(crate) fn sites_of(header: &Header, manifest: &Value) -> Result<Option<Vec<S
     let sites = match (header.group(), header.kind.as_str()) {
         ("", "Pod") => vec![Site::new(root.path, 1, Some(1), Pinning::Template)?],
         ("apps", "Deployment" | "StatefulSet" | "ReplicaSet") => {
-            vec![spec.site(spec.count("replicas")?.unwrap_or(1), None, Pinning::Gates)?]
+            // Each pod's own volume may be within reach of only some nodes.
+            let pinning =
+                if spec.each("volumeClaimTemplates").next().is_some() { Pinning::Never } else { Pinning::Gates };
+            vec![spec.site(spec.count("replicas")?.unwrap_or(1), None, pinning)?]
         }
         ("batch", "Job") => vec![job(&spec, 1)?],
         ("jobset.x-k8s.io", "JobSet") => (spec.each("replicatedJobs"))
@@ -86,8 +89,18 @@ fn job(spec: &Place<'_>, copies: u32) -> Result<Site, String> {
 
 fn ray(cluster: &Place<'_>) -> Result<Vec<Site>, String> {
     let mut sites = vec![cluster.at("headGroupSpec").site(1, None, Pinning::Gates)?];
+    let autoscaling = cluster.at("enableInTreeAutoscaling");
     for group in cluster.each("workerGroupSpecs") {
-        let count = group.count("replicas")?.unwrap_or(1).saturating_mul(group.count("numOfHosts")?.unwrap_or(1));
+        let (least, most) = (group.count("minReplicas")?.unwrap_or(0), group.count("maxReplicas")?.unwrap_or(u32::MAX));
+        let replicas = group.count("replicas")?.unwrap_or(1).max(least).min(most);
+        if autoscaling.value() == Some(&Value::Bool(true)) && (least, most) != (replicas, replicas) {
+            return Err(format!(
+                "sets `{}`, so its workers cannot be counted; turn that off, or give `{}` equal `minReplicas` and `maxReplicas`",
+                autoscaling.field(),
+                group.field()
+            ));
+        }
+        let count = replicas.saturating_mul(group.count("numOfHosts")?.unwrap_or(1));
         sites.push(group.site(count, None, Pinning::Gates)?);
     }
     Ok(sites)
@@ -203,6 +216,32 @@ mod tests {
             assert_eq!(found(api_version, kind, spec), Ok(Some(expected)), "{kind}");
         }
         assert_eq!(found("example.org/v1", "Job", json!({"template": t})), Ok(None));
+    }
+
+    #[test]
+    fn ray_workers_are_counted_within_their_bounds_and_must_not_scale() {
+        let workers = |scales: bool, mut group: Value| {
+            group["template"] = json!({});
+            let spec = json!({"enableInTreeAutoscaling": scales, "headGroupSpec": {"template": {}}, "workerGroupSpecs": [group]});
+            found("ray.io/v1", "RayCluster", spec).map(|sites| sites.unwrap()[1].1)
+        };
+        assert_eq!(workers(false, json!({"replicas": 1, "minReplicas": 4})), Ok(4));
+        assert_eq!(workers(false, json!({"replicas": 9, "maxReplicas": 2})), Ok(2));
+        assert_eq!(workers(true, json!({"minReplicas": 3, "maxReplicas": 3})), Ok(3));
+        let error = workers(true, json!({"replicas": 1, "minReplicas": 1, "maxReplicas": 5})).unwrap_err();
+        assert!(
+            error.contains("`spec.enableInTreeAutoscaling`") && error.contains("`spec.workerGroupSpecs[0]`"),
+            "{error}"
+        );
+    }
+
+    #[test]
+    fn pods_with_volumes_of_their_own_are_not_pinned() {
+        for (claims, pinning) in [(json!([]), Pinning::Gates), (json!([{}]), Pinning::Never)] {
+            let spec = json!({"template": {}, "volumeClaimTemplates": claims});
+            let set = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "a"}, "spec": spec});
+            assert_eq!(sites_of(&Header::read(&set).unwrap(), &set).unwrap().unwrap()[0].pinning, pinning);
+        }
     }
 
     #[test]
