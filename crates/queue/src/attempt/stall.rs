@@ -36,8 +36,19 @@ impl Attempt<'_> {
         // An autoscaler takes minutes to add the nodes that the plan counted on.
         let is_planned = self.admission.allocation.pod_sets.iter().all(|set| !set.nodes.is_empty());
         let timeout = self.start_timeout();
-        unschedulable(&self.turn.clock, &self.pods, if is_planned { timeout.min(STRANDED_AFTER) } else { timeout })
+        let timeout = if is_planned { timeout.min(STRANDED_AFTER) } else { timeout };
+        let sets = self.turn.workload.request.iter().flat_map(|request| &request.demand.pod_sets);
+        unschedulable(&self.turn.clock, &self.pods, &sets.map(|set| set.count).collect::<Vec<_>>(), timeout)
     }
+}
+
+/// Whether the job has all the pods of this one's set that it asked for, on nodes. A rolling update makes one more.
+fn is_surplus(pod: &PodRecord, pods: &[PodRecord], counts: &[u32]) -> bool {
+    let wanted =
+        pod.pod_set.map_or_else(|| counts.iter().copied().reduce(u32::saturating_add), |set| counts.get(set).copied());
+    let is_seated = |other: &&PodRecord| other.node.is_some() && !other.is_terminating && !other.phase.is_finished();
+    let seated = pods.iter().filter(is_seated).filter(|other| pod.pod_set.is_none() || other.pod_set == pod.pod_set);
+    wanted.is_some_and(|wanted| seated.count() >= wanted as usize)
 }
 
 fn missing(clock: &Clock, pods: &[PodRecord], needed: u32, timeout: Duration) -> Option<String> {
@@ -45,14 +56,14 @@ fn missing(clock: &Clock, pods: &[PodRecord], needed: u32, timeout: Duration) ->
     has_lasted.then(|| format!("{} of {needed} pods were created within {}", pods.len(), duration::format(timeout)))
 }
 
-fn unschedulable(clock: &Clock, pods: &[PodRecord], timeout: Duration) -> Option<String> {
+fn unschedulable(clock: &Clock, pods: &[PodRecord], counts: &[u32], timeout: Duration) -> Option<String> {
     let present: HashSet<&str> = pods.iter().map(|pod| pod.uid.as_str()).collect();
     clock.retain(|trouble| match trouble {
         Trouble::NotStarted(uid) | Trouble::Unschedulable(uid) => present.contains(uid.as_str()),
         _ => true,
     });
     let has_lasted = |pod: &&PodRecord| {
-        let is_turned_away = pod.unschedulable.is_some() && !pod.is_terminating;
+        let is_turned_away = pod.unschedulable.is_some() && !pod.is_terminating && !is_surplus(pod, pods, counts);
         clock.has_lasted(Trouble::Unschedulable(pod.uid.clone()), is_turned_away, timeout)
     };
     let pod = pods.iter().find(has_lasted)?;
@@ -81,7 +92,7 @@ mod tests {
         for (second, pods) in timeline {
             let (clock, timeout) = (Clock::new(at(*second), onsets), seconds(10));
             said = (missing(&clock, pods, 1, timeout))
-                .or_else(|| unschedulable(&clock, pods, timeout))
+                .or_else(|| unschedulable(&clock, pods, &[1], timeout))
                 .or_else(|| not_started(&clock, pods, timeout));
             onsets = clock.finish().1;
         }
@@ -98,6 +109,23 @@ mod tests {
         ] {
             assert_eq!(verdict(&[(0, pods.clone()), (9, pods.clone())]), None);
             assert_eq!(verdict(&[(0, pods.clone()), (10, pods)]).as_deref(), Some(message));
+        }
+    }
+
+    #[test]
+    fn a_pod_beyond_those_asked_for_may_stay_unscheduled() {
+        let seated = |pod_set| PodRecord { node: Some("n1".into()), pod_set, ..pod("a") };
+        for (case, other, pod_set, counts, expected) in [
+            ("its set is complete", seated(Some(0)), Some(0), &[1][..], true),
+            ("its set lacks it", seated(Some(0)), Some(0), &[2], false),
+            ("another set is complete", seated(Some(1)), Some(0), &[1, 1], false),
+            ("it replaces one", PodRecord { is_terminating: true, ..seated(Some(0)) }, Some(0), &[1], false),
+            ("it has no set, and the job is complete", seated(Some(0)), None, &[1], true),
+            ("it has no set, and the job lacks it", seated(Some(0)), None, &[1, 1], false),
+        ] {
+            let pods = [other, PodRecord { unschedulable: Some("no room".into()), pod_set, ..pod("b") }];
+            let clock = Clock::new(at(0), Onsets::new());
+            assert_eq!(unschedulable(&clock, &pods, counts, Duration::ZERO).is_none(), expected, "{case}");
         }
     }
 
