@@ -15,8 +15,12 @@ async fn life_cycle_and_samples() -> Result<()> {
     let time_scale = TimeScale::new(10.0)?;
     let testbed = Testbed::start_with(|options| Options { time_scale, ..options }).await?;
     let _controller = testbed.run(&["--requeue-backoff=1s"]).await?;
-    let kinds =
-        [("kubeflow.org/v1", "PyTorchJob"), ("ray.io/v1", "RayCluster"), ("jobset.x-k8s.io/v1alpha2", "JobSet")];
+    let kinds = [
+        ("kubeflow.org/v1", "PyTorchJob"),
+        ("ray.io/v1", "RayCluster"),
+        ("ray.io/v1", "RayJob"),
+        ("jobset.x-k8s.io/v1alpha2", "JobSet"),
+    ];
     testbed.hub.apply(kinds.map(|(api_version, kind)| manifest::definition(api_version, kind))).await?;
     testbed
         .play(scenarios![
@@ -33,6 +37,8 @@ async fn life_cycle_and_samples() -> Result<()> {
             another_controllers_wrapper_is_left_alone,
             the_webhook_refuses_what_cannot_work,
             the_pods_of_operators_are_counted,
+            a_job_set_is_not_done_between_its_pods,
+            pod_set_infos_reach_the_pods,
         ])
         .await?;
     // These may land on any node.
@@ -250,7 +256,8 @@ async fn the_pods_of_operators_are_counted(scene: &Scene) -> Result<()> {
     let mut total = 0;
     for (api_version, kind, spec, pods) in [
         ("kubeflow.org/v1", "PyTorchJob", torch, 3),
-        ("ray.io/v1", "RayCluster", ray, 6),
+        ("ray.io/v1", "RayCluster", ray.clone(), 6),
+        ("ray.io/v1", "RayJob", json!({"rayClusterSpec": ray}), 6),
         ("jobset.x-k8s.io/v1alpha2", "JobSet", set, 7),
     ] {
         let name = kind.to_lowercase();
@@ -261,6 +268,34 @@ async fn the_pods_of_operators_are_counted(scene: &Scene) -> Result<()> {
         let is_charged = |queue: &Object| queue.text("/status/flavorsUsage/0/resources/0/total") == total.to_string();
         hub.until(&queue, &format!("is charged {pods} CPUs for the {kind}"), is_charged).await?;
     }
+    Ok(())
+}
+
+/// The test plays the JobSet's controller.
+async fn a_job_set_is_not_done_between_its_pods(scene: &Scene) -> Result<()> {
+    let hub = scene.hub();
+    furnish(scene, 1).await?;
+    let job = scene.plain_job("job").spec(json!({"parallelism": 1, "completions": 2}));
+    let set = manifest::object("jobset.x-k8s.io/v1alpha2", "JobSet", "set").in_namespace(&scene.namespace);
+    let set = set.spec(json!({"replicatedJobs": [{"name": "a", "template": {"spec": job["spec"]}}]}));
+    let wrapper = scene.submit(scene.wrapper_v1beta2("set", [set.clone()])).await?;
+    scene.in_phase(&wrapper, "Running").await?;
+
+    let template = hub.get(&set).await?["spec"]["replicatedJobs"][0]["template"]["spec"]["template"].clone();
+    scene.submit(manifest::object("v1", "Pod", "first").with(template)).await?;
+    scene.running(&wrapper, 1).await?;
+    scene.finish(&wrapper).await?;
+    assert_eq!(hub.until(&wrapper, "has seen it", |wrapper| wrapper.says("1 succeeded")).await?.phase(), "Running");
+    hub.patch_status(&set, json!({"conditions": [{"type": "Completed", "status": "True"}]})).await?;
+    scene.succeeded(&wrapper).await.map(drop)
+}
+
+async fn pod_set_infos_reach_the_pods(scene: &Scene) -> Result<()> {
+    furnish(scene, 1).await?;
+    let infos = json!({"podSetInfos": [{"labels": {"team": "blue"}}]});
+    let wrapper = scene.wrapper_v1beta2("told", [scene.plain_job("work")]).with_at("/spec/components/0", infos);
+    let pods = scene.running(&scene.submit(wrapper).await?, 1).await?;
+    assert_eq!(pods[0]["metadata"]["labels"]["team"], "blue");
     Ok(())
 }
 

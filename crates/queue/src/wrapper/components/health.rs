@@ -26,7 +26,7 @@ pub(super) struct Observation {
     exit_codes: Vec<i32>,
     missing_components: Vec<String>,
     failed_components: Vec<String>,
-    /// A Job that has more to do, though every pod so far may have succeeded.
+    /// A Job or JobSet that has more to do, though every pod so far may have succeeded.
     is_busy: bool,
     pub sick_nodes: Vec<String>,
 }
@@ -56,7 +56,11 @@ impl Observation {
         if matches!(item.kind.as_str(), "Job" | "PyTorchJob" | "JobSet") && holds("Failed") {
             self.failed_components.push(name());
         }
-        self.is_busy |= item.api_version == "batch/v1" && item.kind == "Job" && !holds("Complete");
+        self.is_busy |= match item.kind.as_str() {
+            "Job" => item.api_version == "batch/v1" && !holds("Complete"),
+            "JobSet" => !holds("Completed"),
+            _ => false,
+        };
     }
 }
 
