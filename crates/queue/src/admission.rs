@@ -9,6 +9,7 @@
 //! knows where to look for its pods and what remains to be done.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use roadstead_planner::{Allocation, ClusterName, Loan};
@@ -42,6 +43,16 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
+    /// Whether the job went through a queue. One that was found running did not, and its pods are not pinned.
+    pub fn is_planned(&self) -> bool {
+        !self.allocation.pod_sets.is_empty()
+    }
+
+    /// How long this attempt was granted, if it has an end.
+    pub fn length(&self) -> Option<Duration> {
+        self.allocation.end.map(|end| end.since(self.allocation.start))
+    }
+
     /// Tells the job's owner where it runs, and on what terms.
     pub fn summary(&self) -> String {
         let Allocation { cluster, borrowed, reservation, .. } = &self.allocation;

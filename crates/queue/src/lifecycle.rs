@@ -19,7 +19,7 @@ use crate::clock::{Clock, later};
 use crate::manifest::object_at;
 use crate::registry::Snapshot;
 use crate::turn::{Turn, Write};
-use crate::workload::{Body, Invalid, Stage};
+use crate::workload::{Body, Invalid, Stage, Workload};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 
@@ -115,10 +115,7 @@ async fn step(job: &impl Lifecycle, turn: &Turn<'_>, grant: Option<Allocation>, 
         (Stage::Finished | Stage::Deleting, ..) => job.tidy(turn).await,
         (Stage::Unqueued, ..) => job.wait(turn, &Why::Unqueued).await,
         (_, Err(invalid), _) => job.wait(turn, &Why::Invalid(invalid.clone())).await,
-        (Stage::Direct, ..) => {
-            let start = roadstead_ledger::now();
-            admit(job, turn, Allocation::new(HUB.into(), start)).await
-        }
+        (Stage::Direct, ..) => admit(job, turn, as_found(turn)).await,
         // It was preempted before it began.
         (_, _, Some(_)) if eviction.is_some() => {
             turn.queue.registry.decline(&workload.key, None);
@@ -127,6 +124,18 @@ async fn step(job: &impl Lifecycle, turn: &Turn<'_>, grant: Option<Allocation>, 
         (_, _, Some(allocation)) => admit(job, turn, allocation).await,
         (_, _, None) => wait(job, turn).await,
     }
+}
+
+/// The allocation of work that does not queue: no nodes are planned for it, but the queue that it names is charged.
+fn as_found(turn: &Turn<'_>) -> Allocation {
+    let Workload { queue, object, .. } = &*turn.workload;
+    let cluster_queue = queue.as_ref().and_then(|name| {
+        turn.queue.ledger.read(|planner| {
+            let local = planner.quota().local_queues.get(&(object.namespace.clone(), name.clone()))?;
+            Some(local.cluster_queue.clone())
+        })
+    });
+    Allocation { cluster_queue, ..Allocation::new(HUB.into(), roadstead_ledger::now()) }
 }
 
 async fn wait(job: &impl Lifecycle, turn: &Turn<'_>) -> Result<()> {

@@ -93,15 +93,17 @@ impl Registry {
         let old = jobs.by_key.insert(key.clone(), new.clone());
         if let Some(admission) = new.holding() {
             jobs.unwritten.remove(key);
+            let priority = |job: &Workload| job.request.as_ref().ok().map(|request| request.priority);
+            let is_reranked = old.as_deref().is_some_and(|old| priority(old) != priority(new));
             let is_overbooked = self.ledger.change(|planner| {
                 let is_news = planner.allocation(key) != Some(&admission.allocation);
-                if is_news {
+                if is_news || is_reranked {
                     planner.restore(new.for_planner(), admission.allocation.clone());
                 }
                 if admission.stop.is_some() {
                     planner.stopping(key);
                 }
-                is_news && is_leading && !admission.allocation.pod_sets.is_empty() && planner.is_overbooked(key)
+                is_news && is_leading && admission.is_planned() && planner.is_overbooked(key)
             });
             if is_overbooked {
                 let message = "An earlier leader admitted it to room that was no longer free";

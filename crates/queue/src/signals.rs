@@ -96,7 +96,10 @@ impl Tenant for Signals {
     fn changed(&self, change: &Change) {
         let Some(queue) = self.0.upgrade() else { return };
         match change {
-            Change::PriorityClasses => queue.read_again(|job| matches!(job.request, Err(Invalid::Setting(_)))),
+            Change::PriorityClasses => queue.read_again(|job| match &job.request {
+                Ok(request) => job.stage != Stage::Finished && request.is_misranked(&queue.ledger),
+                Err(invalid) => matches!(invalid, Invalid::Setting(_)),
+            }),
             Change::Defaults { namespace } => {
                 queue.read_again(|job| job.stage == Stage::Waiting && job.object.namespace == *namespace);
             }

@@ -1,6 +1,7 @@
 //! A job of any kind, as the queue remembers it: a compact record, never the object.
 
 use std::collections::BTreeSet;
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -100,10 +101,29 @@ pub(crate) enum Stage {
 pub(crate) struct Request {
     pub demand: Arc<Demand>,
     pub priority: i32,
+    /// Absent, as it mostly is, when the job names no class and there is no default one.
+    pub classes: Option<Box<Classes>>,
     pub slope: f64,
     pub quota_labels: Labels,
     pub start_timeout: Option<Duration>,
     pub failover_after: Option<Duration>,
+}
+
+/// The priority classes that a job names, and what they came to.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Classes {
+    workload: Option<String>,
+    pod: Option<String>,
+    value: i32,
+}
+
+impl Request {
+    /// Whether its classes have another value by now. A class that was deleted changes nothing.
+    pub fn is_misranked(&self, ledger: &Ledger) -> bool {
+        let none = Classes::default();
+        let Classes { workload, pod, value } = self.classes.as_deref().unwrap_or(&none);
+        ledger.priority(workload.as_deref(), pod.as_deref()).is_ok_and(|now| now != *value)
+    }
 }
 
 /// Why a job cannot be queued as it stands.
@@ -192,8 +212,7 @@ impl Workload {
 
     /// The time limit of one attempt, which may be its queue's default.
     pub fn time_limit(&self, admission: &Admission) -> Option<Duration> {
-        let allocation = &admission.allocation;
-        allocation.end.map(|end| end.since(allocation.start)).or(self.own_time_limit())
+        admission.length().or(self.own_time_limit())
     }
 
     /// The job as the planner takes it. One that cannot be read asks for nothing, and its pods count where they land.
@@ -258,6 +277,11 @@ impl Metadata {
         let priority_class = self.labels.get(names::PRIORITY_CLASS_LABEL).map(String::as_str);
         let priority = queue.ledger.priority(priority_class, needs.pod_priority_class);
         let priority = self.unless_running(priority.map_err(|error| Invalid::Setting(error.to_string())))?;
+        let (workload, pod) = (priority_class.map(str::to_owned), needs.pod_priority_class.map(str::to_owned));
+        let classes = Classes { workload, pod, value: priority };
+        // The label on a pod template means the same, since that is where a plain pod has it.
+        let mut labels = iter::once(&self.labels).chain(needs.pod_sets.iter().map(|set| &set.constraints.labels));
+        let reservation = labels.find_map(|labels| labels.get(names::RESERVATION_LABEL)).cloned();
         let selector = self.setting(names::CLUSTER_SELECTOR_ANNOTATION, str::parse)?;
         let may_borrow = self.setting(names::BORROW_RESERVED_ROOM_ANNOTATION, |text| text.to_lowercase().parse())?;
         let time_limit = needs.time_limit.into_iter().chain(self.unless_running(self.time_limit())?).min();
@@ -271,7 +295,7 @@ impl Metadata {
                 kinds: needs.kinds,
                 avoid: self.requeue().map(|requeue| requeue.avoid).unwrap_or_default(),
             },
-            reservation: self.labels.get(names::RESERVATION_LABEL).cloned(),
+            reservation,
             // A job that has said how long it needs would only be stopped short.
             never_borrows: !may_borrow.unwrap_or(time_limit.is_none()),
             grace: needs.grace,
@@ -279,6 +303,7 @@ impl Metadata {
         Ok(Request {
             demand: queue.registry.intern(demand),
             priority,
+            classes: (classes != Classes::default()).then(|| Box::new(classes)),
             slope: 0.0,
             quota_labels: Labels::new(),
             start_timeout: self

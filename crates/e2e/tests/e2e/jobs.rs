@@ -1,7 +1,7 @@
 //! Plain Jobs on a hub with no members: held, ordered, and run in place within their queue's quota.
 
 use anyhow::Result;
-use roadstead_api::names::{MANAGED_BY_QUEUE, MAX_EXEC_TIME_SECONDS_LABEL, PRIORITY_CLASS_LABEL};
+use roadstead_api::names::{MANAGED_BY_QUEUE, MAX_EXEC_TIME_SECONDS_LABEL, PRIORITY_CLASS_LABEL, RESERVATION_LABEL};
 use roadstead_e2e::{Scene, Testbed, manifest, scenarios};
 use roadstead_runtime::{ObjectKey, Propagation, Resource};
 use serde_json::json;
@@ -22,6 +22,8 @@ async fn on_a_lone_hub() -> Result<()> {
             only_the_pods_that_run_at_once_are_charged,
             a_job_that_its_owner_suspends_stops,
             a_time_limit_fails_the_job,
+            a_time_limit_cannot_be_raised,
+            a_reservation_may_be_named_on_the_pods,
             a_copy_goes_even_when_its_job_is_deleted_without_its_dependents,
         ])
         .await
@@ -160,6 +162,24 @@ async fn a_time_limit_fails_the_job(scene: &Scene) -> Result<()> {
 
     scene.hub().until(&job, "has failed", |job| job.is("Failed")).await?;
     scene.start(scene.job("next"), 1).await.map(drop)
+}
+
+async fn a_time_limit_cannot_be_raised(scene: &Scene) -> Result<()> {
+    scene.nodes(scene.hub(), 1, "1").await?;
+    scene.queue(1).await?;
+    let job = scene.start(scene.job("limited").spec(json!({"activeDeadlineSeconds": 900})), 1).await?;
+
+    let set = async |seconds| scene.hub().patch(&job, json!({"spec": {"activeDeadlineSeconds": seconds}})).await;
+    assert!(set(901).await.is_err_and(|error| format!("{error:#}").contains("can only be lowered")));
+    set(899).await.map(drop)
+}
+
+async fn a_reservation_may_be_named_on_the_pods(scene: &Scene) -> Result<()> {
+    scene.nodes(scene.hub(), 1, "1").await?;
+    scene.queue(1).await?;
+    let job = scene.job("joiner").pod_template(json!({"metadata": {"labels": {RESERVATION_LABEL: "absent"}}}));
+    assert!(scene.held(&scene.submit(job).await?).await?.says("absent"));
+    Ok(())
 }
 
 /// This is what the API server does to a Job for a client that names no propagation policy.

@@ -22,3 +22,4 @@ mod reservations;
 mod reservations_held;
 mod reservations_kept;
 mod sandbox;
+mod takeover;

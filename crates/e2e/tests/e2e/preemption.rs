@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use roadstead_api::names::{MANAGED_BY_QUEUE, PRIORITY_CLASS_LABEL};
-use roadstead_e2e::{Object, Scene, Testbed, scenarios};
+use roadstead_e2e::{Object, Scene, Testbed, manifest, scenarios};
 use serde_json::json;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -18,6 +18,7 @@ async fn on_a_lone_hub() -> Result<()> {
             nobody_is_preempted_for_a_job_that_would_not_fit_the_nodes,
             nobody_is_preempted_without_a_policy,
             an_owner_reclaims_what_it_lent,
+            priorities_follow_labels_and_classes,
             a_v1beta1_wrapper_of_higher_priority_takes_the_room,
         ])
         .await?;
@@ -32,6 +33,21 @@ async fn urgent_job(scene: &Scene, quota: u32) -> Result<Object> {
     let class = scene.priority_class(100).await?;
     scene.queue_with(quota, json!({"preemption": {"withinClusterQueue": "LowerPriority"}})).await?;
     Ok(scene.job("urgent").label(PRIORITY_CLASS_LABEL, &class))
+}
+
+async fn priorities_follow_labels_and_classes(scene: &Scene) -> Result<()> {
+    let hub = scene.hub();
+    scene.nodes(hub, 1, "16").await?;
+    let (urgent, high) = (urgent_job(scene, 1).await?, scene.priority_class(200).await?);
+    let running = scene.start(scene.job("running"), 1).await?;
+    hub.patch(&running, json!({"metadata": {"labels": {PRIORITY_CLASS_LABEL: high}}})).await?;
+    let urgent = scene.submit(urgent).await?;
+    scene.waiting(&urgent, "QuotaShort").await?;
+    assert!(hub.get(&running).await?.requeue().is_null());
+
+    hub.patch(&manifest::object(manifest::KUEUE, "WorkloadPriorityClass", &high), json!({"value": 1})).await?;
+    scene.requeued(&running, "Preempted").await?;
+    scene.running(&urgent, 1).await.map(drop)
 }
 
 fn checkpointing(job: Object) -> Object {

@@ -13,6 +13,9 @@ use crate::lifecycle::{Lifecycle, Why};
 use crate::manifest::object_at;
 use crate::turn::{Turn, Write};
 
+const NOT_SUSPENDED: &str = "The Job was not suspended, so it did not wait for quota or room, but it is charged; \
+                             create it with `suspend: true`, or turn Roadstead's webhooks on";
+
 pub(crate) struct InPlace {
     pub job: Job,
     /// Absent, as it mostly is, when the template says nothing about nodes.
@@ -42,6 +45,12 @@ impl InPlace {
         let scheduling = serde_json::from_str(template.get()).ok().map(|Template { spec }| spec);
         InPlace { job, scheduling: scheduling.filter(|it| *it != Scheduling::default()).map(Box::new) }
     }
+
+    /// The deadline that admission set, if an edit has raised or removed it. Others were promised the room after it.
+    fn lost_deadline(&self, admission: &Admission) -> Option<i64> {
+        let granted = i64::try_from(admission.length()?.as_secs().max(1)).ok()?;
+        self.job.deadline.is_none_or(|deadline| deadline > granted).then_some(granted)
+    }
 }
 
 impl Lifecycle for InPlace {
@@ -49,11 +58,6 @@ impl Lifecycle for InPlace {
         let old = self.job.status();
         let mut new = old.clone();
         match why {
-            Why::Unqueued if !self.job.is_suspended => {
-                let message = "The Job was not suspended, so it runs without waiting for quota or room; \
-                               create it with `suspend: true`, or turn Roadstead's webhooks on";
-                status::set(&mut new, names::ADMITTED_CONDITION, "False", "NotSuspended", message, turn.clock.now);
-            }
             Why::Unqueued if status::is_at_rest(&old) => new.start_time = None,
             Why::Unqueued => {}
             _ => new = self.job.waiting(turn, why),
@@ -63,12 +67,16 @@ impl Lifecycle for InPlace {
 
     fn admit(&self, turn: &Turn<'_>, admission: &mut Admission) -> Value {
         admission.original = self.scheduling.as_ref().map(|scheduling| json!(scheduling));
+        // The template of a Job that runs already cannot change.
+        if !admission.is_planned() {
+            return json!({});
+        }
         let mut template = json!({"spec": admission.original.clone().unwrap_or_else(|| json!({}))});
         admission.placement(turn.queue, Some(0), self.job.pinning).apply(&mut template);
         let mut spec = json!({"suspend": false, "template": template});
         if let Some(seconds) = deadline_seconds(turn, admission) {
             spec["activeDeadlineSeconds"] = seconds.into();
-            admission.adds_deadline = !self.job.has_deadline;
+            admission.adds_deadline = self.job.deadline.is_none();
         }
         json!({"spec": spec})
     }
@@ -78,15 +86,26 @@ impl Lifecycle for InPlace {
         if let Some(stop) = self.job.edited(attempt, &old) {
             return Ok(Some(stop));
         }
+        if let Some(seconds) = self.lost_deadline(attempt.admission) {
+            if attempt.turn.patch(json!({"spec": {"activeDeadlineSeconds": seconds}})).await? == Write::Done {
+                attempt.turn.warn(
+                    "TimeLimitRestored",
+                    &format!("The Job was admitted for {seconds} seconds, and keeps that limit"),
+                );
+            }
+            return Ok(None);
+        }
         let stop = self.job.supervise(attempt, &old).await;
         // A Job that never waited and borrows nothing is spared the write.
         let has_news = status::condition(&old, names::ADMITTED_CONDITION).is_some()
             || attempt.admission.allocation.borrowed.is_some();
-        if stop.is_none() && has_news {
-            let mut new = old.clone();
-            status::set_admitted(&mut new, &attempt.admission.summary(), attempt.turn.clock.now);
-            attempt.turn.write_status(&old, &new).await?;
+        let (mut new, now) = (old.clone(), attempt.turn.clock.now);
+        if !attempt.admission.is_planned() {
+            status::set(&mut new, names::ADMITTED_CONDITION, "True", "NotSuspended", NOT_SUSPENDED, now);
+        } else if stop.is_none() && has_news {
+            status::set_admitted(&mut new, &attempt.admission.summary(), now);
         }
+        attempt.turn.write_status(&old, &new).await?;
         Ok(stop)
     }
 
@@ -100,7 +119,10 @@ impl Lifecycle for InPlace {
             attempt.turn.patch(json!({"spec": {"suspend": true}})).await?;
             return Ok(false);
         }
-        Ok(status::is_at_rest(&self.job.status()) && !attempt.has_live_pods())
+        let status = self.job.status();
+        // The pods of a Job that was found running lack our labels, so only its status tells of them.
+        let has_unseen_pods = !attempt.admission.is_planned() && status.terminating.is_some_and(|count| count > 0);
+        Ok(status::is_at_rest(&status) && !attempt.has_live_pods() && !has_unseen_pods)
     }
 
     async fn show_stopped(&self, turn: &Turn<'_>, stop: &Stop) -> Result<Write> {

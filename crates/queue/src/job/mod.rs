@@ -29,7 +29,8 @@ use crate::workload::{Body, Invalid, Metadata, Needs, Reading, Stage};
 /// What both ways of running a Job know of it.
 pub(crate) struct Job {
     is_suspended: bool,
-    has_deadline: bool,
+    /// Its `activeDeadlineSeconds`.
+    deadline: Option<i64>,
     parallelism: u32,
     completions: Option<u32>,
     pinning: Pinning,
@@ -64,7 +65,7 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
     let is_pinnable = template.as_ref().is_ok_and(|template| template.spec.is_pinnable());
     let job = Job {
         is_suspended: spec.suspend,
-        has_deadline: spec.active_deadline_seconds.is_some(),
+        deadline: spec.active_deadline_seconds,
         parallelism: spec.parallelism.unwrap_or(1),
         completions: spec.completions,
         pinning: if is_pinnable { Pinning::Template } else { Pinning::Never },
@@ -77,8 +78,8 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
             Stage::Foreign
         }
         _ if status::is_finished(&status) => Stage::Finished,
-        // Kubernetes runs it already. It may be from before Roadstead was installed, so it is not stopped.
-        _ if !is_copied && !spec.suspend => Stage::Unqueued,
+        // Kubernetes runs it already. It may be from before Roadstead was installed, so it is charged and not stopped.
+        _ if !is_copied && !spec.suspend => Stage::Direct,
         // It ran before it came to the queue, and its template is locked until its start time is cleared.
         _ if !is_copied && status.start_time.is_some() => Stage::Unqueued,
         _ => Stage::Waiting,
@@ -160,6 +161,9 @@ impl Job {
         let needed = self.needed(status);
         if needed < self.parallelism {
             attempt.shrink(0, needed);
+        }
+        if !attempt.admission.is_planned() {
+            return None;
         }
         attempt.lift_gates().await;
         attempt.stall(needed)

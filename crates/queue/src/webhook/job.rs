@@ -1,6 +1,7 @@
 //! The hooks on Jobs.
 
 use roadstead_api::names;
+use serde_json::Value;
 
 use super::{Review, Verdict};
 use crate::Queue;
@@ -19,6 +20,7 @@ pub(super) fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
     }
     if review.queue_name(queue).is_some() {
         review.suspend();
+        review.warn_of_wishes();
         if manager.is_none() && queue.fleet.has_members() {
             review.object["spec"]["managedBy"] = names::MANAGED_BY_QUEUE.into();
         }
@@ -45,6 +47,10 @@ pub(super) fn validate(queue: &Queue, review: &Review) -> Verdict {
     review.guard_suspension()?;
     if review.is_admitted() && review.changes(&["spec", "parallelism"]) {
         return Err("`spec.parallelism` cannot change once the Job is admitted".to_owned());
+    }
+    let deadline = |job: &Value| job["spec"]["activeDeadlineSeconds"].as_i64().unwrap_or(i64::MAX);
+    if review.is_admitted() && review.old.as_ref().is_some_and(|old| deadline(&review.object) > deadline(old)) {
+        return Err("`spec.activeDeadlineSeconds` can only be lowered once the Job is admitted".to_owned());
     }
     Ok(())
 }

@@ -195,6 +195,19 @@ impl Review {
         Some(name)
     }
 
+    /// Kueue's annotations that only allow or prefer something. The job can do without, but its author should know.
+    fn warn_of_wishes(&mut self) {
+        let wishes = [
+            (&self.object, "kueue.x-k8s.io/job-min-parallelism", "the Job is admitted only whole"),
+            (&self.object["spec"]["template"], "kueue.x-k8s.io/podset-preferred-topology", "its pods may be far apart"),
+        ];
+        for (holder, key, consequence) in wishes {
+            if holder["metadata"]["annotations"][key].is_string() {
+                self.warnings.push(format!("the annotation `{key}` is not supported: {consequence}"));
+            }
+        }
+    }
+
     fn suspend(&mut self) {
         object_at(&mut self.object, &["spec"]).insert("suspend".to_owned(), true.into());
     }

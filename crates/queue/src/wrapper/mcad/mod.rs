@@ -42,8 +42,10 @@ pub(super) fn read(queue: &Queue, wrapper: Wrapper, contents: Result<Contents, I
     let (status, scheduling) = (status.unwrap_or_default(), spec.scheduling_spec.unwrap_or_default());
     let stage = match status.state {
         Some(State::Completed | State::Failed | State::Deleted) => Stage::Finished,
+        // MCAD sent it to an agent's MCAD, whose copy is out of our hands.
+        _ if status.is_dispatched && !metadata.is_admitted() => Stage::Foreign,
         // MCAD dispatched it before Roadstead took over.
-        Some(State::Running | State::RunningHoldCompletion) if status.can_run => Stage::Direct,
+        _ if is_deployed(&status) => Stage::Direct,
         _ => Stage::Waiting,
     };
     let request = contents.as_ref().map_err(Invalid::clone).and_then(|contents| {
@@ -63,6 +65,11 @@ pub(super) fn read(queue: &Queue, wrapper: Wrapper, contents: Result<Contents, I
         labels: metadata.labels.clone(),
     };
     Reading { metadata, stage, request, body: Body::Mcad(Box::new(body)) }
+}
+
+/// Whether its items were created. MCAD sets `canrun` first, and may have stopped there.
+fn is_deployed(status: &AppWrapperStatus) -> bool {
+    status.can_run && matches!(status.state, Some(State::Running | State::RunningHoldCompletion))
 }
 
 impl Mcad {
@@ -110,8 +117,12 @@ impl Mcad {
 impl Lifecycle for Mcad {
     async fn wait(&self, turn: &Turn<'_>, why: &Why) -> Result<()> {
         let mut history = self.history(turn);
-        if let Some(message) = hopeless(turn, why, &self.items).await? {
-            history.end(State::Failed, condition::FAILED, reason::ITEM_CREATION_FAILURE, &message);
+        let failure = match rules::overrun(&self.scheduling, &self.status, &turn.clock) {
+            Some(message) => Some((reason::DISPATCH_DEADLINE_EXCEEDED, message)),
+            None => hopeless(turn, why, &self.items).await?.map(|message| (reason::ITEM_CREATION_FAILURE, message)),
+        };
+        if let Some((reason, message)) = failure {
+            history.end(State::Failed, condition::FAILED, reason, &message);
             if self.write(turn, history).await? == Write::Done {
                 turn.warn("Failed", &message);
             }
@@ -146,7 +157,7 @@ impl Lifecycle for Mcad {
 
     async fn run(&self, attempt: &Attempt<'_>) -> Result<Option<Stop>> {
         let (turn, mut history) = (attempt.turn, self.history(attempt.turn));
-        if !self.status.can_run {
+        if !is_deployed(&self.status) {
             match deploy(attempt, attempt.start_timeout()).await? {
                 Deployment::Complete => history.dispatch(attempt.cluster_name().as_str(), &attempt.admission.summary()),
                 Deployment::Stale => return Ok(None),

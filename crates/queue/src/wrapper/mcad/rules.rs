@@ -9,7 +9,7 @@ use roadstead_planner::Reason;
 
 use crate::admission::{Stop, Then};
 use crate::attempt::Attempt;
-use crate::clock::{Trouble, seconds};
+use crate::clock::{Clock, Trouble, seconds};
 use crate::lifecycle::Why;
 
 /// MCAD looks once a minute, so it overlooks a pod that is replaced within that time. We wait as long on purpose.
@@ -44,6 +44,17 @@ pub(super) fn start_wait(requeuing: &Requeuing, requeues: i64) -> i64 {
     if requeuing.max_time_in_seconds > 0 { wait.min(requeuing.max_time_in_seconds) } else { wait }
 }
 
+/// Says so if `dispatchDuration.limit` has passed. Unlike every other limit it counts from the first dispatch, and so
+/// can pass while the wrapper waits.
+pub(super) fn overrun(scheduling: &Scheduling, status: &AppWrapperStatus, clock: &Clock) -> Option<String> {
+    let limit = Some(seconds(scheduling.dispatch_duration.limit)).filter(|limit| !limit.is_zero())?;
+    past_limit(clock, status.first_dispatched.as_ref()?.0, limit)
+}
+
+fn past_limit(clock: &Clock, since: Timestamp, limit: Duration) -> Option<String> {
+    clock.has_passed(since, limit).then(|| format!("The wrapper ran past its limit of {} seconds", limit.as_secs()))
+}
+
 /// Why a running wrapper must stop, if it must. Once its items have ended, only its time limit applies.
 pub(super) fn verdict(
     scheduling: &Scheduling,
@@ -52,12 +63,9 @@ pub(super) fn verdict(
     has_ended: bool,
 ) -> Option<Stop> {
     let clock = &attempt.turn.clock;
-    // The wrapper's own limit counts from its first dispatch, and its queue's from this one.
-    let (workload, start) = (&attempt.turn.workload, attempt.admission.allocation.start);
-    let own = status.first_dispatched.as_ref().map(|since| since.0).zip(workload.own_time_limit());
-    let granted = Timestamp::from_millisecond(start.0).ok().zip(workload.time_limit(attempt.admission));
-    if let Some((_, limit)) = own.or(granted).filter(|(since, limit)| clock.has_passed(*since, *limit)) {
-        let message = format!("The wrapper ran past its limit of {} seconds", limit.as_secs());
+    let start = Timestamp::from_millisecond(attempt.admission.allocation.start.0).ok();
+    let this_attempt = || past_limit(clock, start?, attempt.turn.workload.time_limit(attempt.admission)?);
+    if let Some(message) = overrun(scheduling, status, clock).or_else(this_attempt) {
         return Some(Stop::new(Then::Fail, reason::DISPATCH_DEADLINE_EXCEEDED, message));
     }
     if has_ended {
