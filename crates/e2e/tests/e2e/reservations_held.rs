@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
+use jiff::Timestamp;
 use nix::sys::signal::Signal;
-use roadstead_api::names::{AUTHOR_ANNOTATION, RESERVATION_LABEL};
+use roadstead_api::names::{AUTHOR_ANNOTATION, CLUSTER_LABEL, NODE_ANNOTATION, RESERVATION_LABEL};
 use roadstead_e2e::{NAMESPACE, Object, Scene, Testbed, eventually, manifest, scenarios};
 use roadstead_runtime::Resource;
 use serde_json::json;
@@ -23,6 +24,9 @@ async fn in_a_fleet() -> Result<()> {
     testbed
         .play(scenarios![
             part_of_a_node_is_held_and_handed_to_plain_pods,
+            a_pod_that_never_binds_closes_its_node_only_for_a_while,
+            replicas_that_repel_each_other_join_on_different_nodes,
+            it_leaves_the_hub_only_if_it_selects_clusters,
             a_job_joins_room_that_is_held_in_a_member,
             unused_room_is_released,
             maintenance_empties_a_node_as_budgets_allow,
@@ -77,6 +81,59 @@ async fn part_of_a_node_is_held_and_handed_to_plain_pods(scene: &Scene) -> Resul
     marked(hub, node.name(), false, 1).await?;
     hub.delete(&class).await?;
     marked(hub, node.name(), false, 0).await
+}
+
+async fn a_pod_that_never_binds_closes_its_node_only_for_a_while(scene: &Scene) -> Result<()> {
+    let (hub, node) = (scene.hub(), scene.nodes(scene.hub(), 1, "8").await?.remove(0));
+    scene.queue(8).await?;
+    book(scene, reservation(scene, window("class", in_seconds(0), HOUR), 2, "1")).await?;
+    marked(hub, node.name(), false, 2).await?;
+    let stuck = |name, cpu| {
+        scene.pod(name).cpu(cpu).label(RESERVATION_LABEL, "class").pod_spec(json!({"schedulerName": "absent"}))
+    };
+
+    // A pod that is larger than the room gets none of it, even if its author says that it was sent there.
+    let large = scene.submit(stuck("large", "3")).await?;
+    announced(scene, &large, "WaitingForReservation").await?;
+    let sent = json!({"metadata": {"annotations": {NODE_ANNOTATION: node.name()}}, "spec": {"schedulingGates": null}});
+    hub.patch(&large, sent).await?;
+
+    let before = Timestamp::now();
+    scene.submit(stuck("small", "1")).await?;
+    marked(hub, node.name(), true, 1).await?;
+    marked(hub, node.name(), false, 1).await?;
+    let closed_for = Timestamp::now().duration_since(before);
+    ensure!(closed_for.as_secs() >= 29, "the pod had only {closed_for:#} to bind");
+    Ok(())
+}
+
+async fn replicas_that_repel_each_other_join_on_different_nodes(scene: &Scene) -> Result<()> {
+    scene.nodes(scene.hub(), 2, "2").await?;
+    scene.queue(4).await?;
+    book(scene, reservation(scene, window("class", in_seconds(0), HOUR), 4, "1")).await?;
+    let replica = async |name| {
+        let port = json!({"ports": [{"containerPort": 80, "hostPort": 8080}]});
+        let pod = scene.submit(scene.pod(name).container(port).label(RESERVATION_LABEL, "class")).await?;
+        scene.in_phase(&pod, "Running").await
+    };
+    let (first, second) = tokio::try_join!(replica("first"), replica("second"))?;
+    assert_ne!(first.node(), second.node());
+    Ok(())
+}
+
+async fn it_leaves_the_hub_only_if_it_selects_clusters(scene: &Scene) -> Result<()> {
+    let (hub, node) = (scene.hub(), scene.nodes(scene.hub(), 1, "4").await?.remove(0));
+    scene.nodes(scene.member(1), 1, "4").await?;
+    scene.queue(8).await?;
+    let class = book(scene, reservation(scene, window("class", in_seconds(HOUR), HOUR), 1, "3")).await?;
+    scene.submit(scene.pod("intruder").cpu("2").pod_spec(json!({"nodeName": node.name()}))).await?;
+    let at_risk = hub.until(&class, "is at risk", |it| it.has_condition("AtRisk", "RoomTaken")).await?;
+    assert_eq!(nodes_of(&at_risk), [node.name()]);
+
+    let anywhere = json!({"matchExpressions": [{"key": CLUSTER_LABEL, "operator": "Exists"}]});
+    hub.patch(&class, json!({"spec": {"clusterSelector": anywhere}})).await?;
+    let has_left = |it: &Object| it.text("/status/placement/cluster") == scene.member(1).name && !it.is("AtRisk");
+    hub.until(&class, "is safe on the member", has_left).await.map(drop)
 }
 
 async fn a_job_joins_room_that_is_held_in_a_member(scene: &Scene) -> Result<()> {
@@ -214,6 +271,15 @@ async fn a_member_is_cleaned_when_it_returns_and_before_it_leaves(scene: &Scene)
     scene.testbed.sandbox.heal(&member.name).await?;
     marked(member, &part_node, false, 0).await?;
     scene.hub().until(&whole, "is safe", |it| !it.is("AtRisk")).await?;
+
+    let others_only = json!({"matchLabels": {"team": "other"}});
+    for (setting, value) in [("unschedulable", json!(true)), ("namespaceSelector", others_only)] {
+        let settings = manifest::member_cluster(&member.name);
+        scene.hub().patch(&settings, json!({"spec": {setting: value}})).await?;
+        scene.hub().until(&whole, "is shut out", |it| it.has_condition("AtRisk", "ClusterClosed")).await?;
+        scene.hub().patch(&settings, json!({"spec": {setting: null}})).await?;
+        scene.hub().until(&whole, "is safe again", |it| !it.is("AtRisk")).await?;
+    }
 
     scene.hub().roadstead(&["cluster", "remove", &member.name]).await?;
     let node = member.get(&manifest::object("v1", "Node", &whole_node)).await?;

@@ -89,9 +89,7 @@ impl Joiners {
                 continue;
             }
             let joined = joiner.pod.reservation.as_deref().unwrap_or_default();
-            let open = planner.open_reserved_slots(namespace, joined, &joiner.set);
-            let mut open = open.into_iter().filter(|(_, count)| *count > 0).map(|(node, _)| node);
-            match open.find(|node| joiner.sent_to.as_ref().is_none_or(|sent_to| sent_to == node)) {
+            match planner.reserved_seat(namespace, joined, &joiner.set, joiner.sent_to.as_deref()) {
                 Some(node) => {
                     planner.put_pod(&hub, Pod { node: node.clone(), ..joiner.pod.clone() });
                     (*seat, has_changed) = (Some(Seat { node, since: now }), true);

@@ -4,7 +4,7 @@ use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use roadstead_api::names::{AT_RISK_CONDITION, CONFIRMED_CONDITION};
+use roadstead_api::names::{AT_RISK_CONDITION, CONFIRMED_CONDITION, HUB};
 use roadstead_api::reservation::{Phase, Placement, ReservationSpec, ReservationStatus, Window};
 use roadstead_fleet::set_condition;
 use roadstead_runtime::{Events, Metrics, ObjectRef};
@@ -124,13 +124,16 @@ fn news(before: &ReservationStatus, after: &ReservationStatus) -> Vec<Cause> {
     let mut tell = |reason, message: &str| news.push(Cause::new(reason, message));
     if before.observed_generation != after.observed_generation {
         if let Some(verdict) = after.condition(CONFIRMED_CONDITION) {
-            tell(if verdict.status == "True" { "Confirmed" } else { "Refused" }, &verdict.message);
+            match after.placement.as_ref().filter(|_| verdict.status == "True") {
+                Some(placement) => tell("Confirmed", &format!("{}, {}", verdict.message, whereabouts(placement))),
+                None => tell("Refused", &verdict.message),
+            }
         }
     } else if let (Some(old), Some(new)) = (&before.placement, &after.placement) {
         if new.released_window.is_some() && old.released_window != new.released_window {
             tell("Released", "Room that no work was using is given up for the rest of this window");
         } else if old != new {
-            tell("Moved", &format!("Its room was threatened, so it was placed again, on cluster `{}`", new.cluster));
+            tell("Moved", &format!("Its room was threatened, so it was placed again, {}", whereabouts(new)));
         }
     }
 
@@ -151,6 +154,12 @@ fn news(before: &ReservationStatus, after: &ReservationStatus) -> Vec<Cause> {
         tell("Opened", &format!("The window is open until {end}"));
     }
     news
+}
+
+fn whereabouts(placement: &Placement) -> String {
+    let bars_plain_pods = placement.cluster != HUB && !placement.pod_sets.is_empty();
+    let caveat = if bars_plain_pods { ", where only queued jobs can join it" } else { "" };
+    format!("on cluster `{}`{caveat}", placement.cluster)
 }
 
 #[cfg(test)]

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::time::Length;
 use super::{
-    ClusterExplanation, ClusterFilter, ClusterName, PodSet, PodSetAllocation, QuotaShortfall, Reason, ReservationKey,
-    Resources, Shortfall, Time, Window, list,
+    ClusterExplanation, ClusterFilter, ClusterName, Exclusion, PodSet, PodSetAllocation, QuotaShortfall, Reason,
+    ReservationKey, Resources, Shortfall, Time, Window, list,
 };
 
 /// A request for room in some windows of time.
@@ -139,6 +139,9 @@ pub enum Risk {
     /// Its cluster does not answer, or has left.
     #[error("Cluster `{0}` is unreachable")]
     ClusterUnreachable(ClusterName),
+    /// Its cluster would not take the jobs that join, or is no longer one that it selects.
+    #[error("Cluster `{cluster}` can no longer be used: {}", closure(cause))]
+    ClusterClosed { cluster: ClusterName, cause: Exclusion },
     /// A node is gone, not ready, cordoned, or no longer suits the pods.
     #[error("Node `{0}` is gone or can no longer take the reserved pods")]
     NodeLost(String),
@@ -157,11 +160,19 @@ pub enum Risk {
     QuotaShort(Vec<QuotaShortfall>),
 }
 
+fn closure(cause: &Exclusion) -> String {
+    match cause {
+        Exclusion::NotSelected => "the reservation's `clusterSelector` does not match it".to_owned(),
+        cause => cause.to_string(),
+    }
+}
+
 impl Risk {
     /// A CamelCase name, for conditions and metric labels.
     pub fn code(&self) -> &'static str {
         match self {
             Self::ClusterUnreachable(_) => "ClusterUnreachable",
+            Self::ClusterClosed { .. } => "ClusterClosed",
             Self::NodeLost(_) => "NodeLost",
             Self::InTheWay { .. } => "RoomTaken",
             Self::NodeShort { .. } => "NodeShort",

@@ -71,6 +71,7 @@ impl Planner {
             let groups: Vec<_> = self.waiting.in_namespace(namespace).collect();
             groups.into_iter().for_each(|group| self.waiting.forget_sites(group));
             self.backfilling.start_over();
+            self.shake_bookings(site, None);
         }
     }
 

@@ -1,14 +1,15 @@
 //! The room that must be guarded now, and which of its slots are in use.
 
 use crate::bookings::{Booking, Seating};
+use crate::fit::{Gang, View};
 use crate::fleet::room::{POD_COLUMN, pods_in};
-use crate::fleet::{NodeId, PodKind};
+use crate::fleet::{NodeId, PodKind, Tracked};
 use crate::planner::Planner;
 use crate::sums::clamp;
 use crate::timetable::{BookingId, Step};
 use crate::{
-    HeldNode, HeldRoom, HeldSlots, PodSet, PodSetAllocation, Release, ReservationKey, ReservationPlacement, Resources,
-    Time,
+    Demand, HeldNode, HeldRoom, HeldSlots, PodSet, PodSetAllocation, Release, ReservationKey, ReservationPlacement,
+    Resources, Time,
 };
 
 impl Planner {
@@ -24,21 +25,16 @@ impl Planner {
         held
     }
 
-    /// The nodes on which a plain pod can join an open window now, by name, and how many such pods each has room for.
-    pub fn open_reserved_slots(&self, namespace: &str, name: &str, pod: &PodSet) -> Vec<(String, u32)> {
-        let Some((id, booking)) = self.bookings.named(namespace, name).filter(|(_, it)| it.phase.open().is_some())
-        else {
-            return Vec::new();
-        };
-        let (site, kind) = (&self.fleet[booking.site], PodKind::new(pod, &[]));
-        let Some(request) = site.room().request(&pod.requests) else { return Vec::new() };
-        let open = self.free_slots(id).into_iter().filter_map(|(id, free)| {
-            let pods = kind.vacancies(site.nodes.get(id), &request, |column| clamp(free[column]));
-            (pods > 0).then(|| (site.nodes.name(id).to_owned(), pods))
-        });
-        let mut open: Vec<_> = open.collect();
-        open.sort_unstable();
-        open
+    /// The node on which a plain pod can join an open window now, beside the pods that are there. With `only`, no
+    /// other node will do.
+    pub fn reserved_seat(&self, namespace: &str, name: &str, pod: &PodSet, only: Option<&str>) -> Option<String> {
+        let (id, booking) = self.bookings.named(namespace, name).filter(|(_, it)| it.phase.open().is_some())?;
+        let (nodes, mut free) = (&self.fleet[booking.site].nodes, self.free_slots(id));
+        free.retain(|node, _| only.is_none_or(|only| only == nodes.name(*node)));
+        let demand = Demand { pod_sets: vec![PodSet { count: 1, ..pod.clone() }], ..Demand::default() };
+        let gang = Gang { namespace, demand: &demand, kinds: &[Tracked::loose(PodKind::new(pod, &[]))] };
+        let seats = View::limited_to(&self.fleet, booking.site, free).seat(gang)?;
+        seats.iter().flatten().next().map(|(node, _)| nodes.name(*node).to_owned())
     }
 
     /// The placement to [`book`](Self::book) so as to give up, for the open window, the slots that nothing has joined.

@@ -10,7 +10,7 @@ use crate::planner::Planner;
 use crate::quota::{AccountId, Line, LineId};
 use crate::sums::clamp;
 use crate::timetable::{BookingId, Step, intersection, tidy};
-use crate::{Estimate, QuotaShortfall, ReservationKey, Risk, Shortfall, Time, Window};
+use crate::{Estimate, QuotaShortfall, ReservationKey, ReservedRoom, Risk, Shortfall, Time, Window};
 
 const OTHERS: &str = "work of another namespace";
 
@@ -26,9 +26,14 @@ impl Planner {
         if !site.is_reachable() {
             return Some(Risk::ClusterUnreachable(site.name.clone()));
         }
+        if let ReservedRoom::Pods { clusters, .. } = &booking.reservation.room
+            && let Some(cause) = site.exclusion(&booking.reservation.namespace, clusters)
+        {
+            return Some(Risk::ClusterClosed { cluster: site.name.clone(), cause });
+        }
         let mut nodes: Vec<NodeId> = booking.nodes.iter().copied().collect();
         nodes.sort_by_key(|node| site.nodes.order(*node));
-        self.lost_node(booking)
+        self.lost_node(booking, now)
             .or_else(|| nodes.into_iter().find_map(|node| self.risk_on(id, node, &windows)))
             .or_else(|| self.quota_risk(id, &windows))
     }
@@ -82,12 +87,16 @@ impl Planner {
         })
     }
 
-    fn lost_node(&self, booking: &Booking) -> Option<Risk> {
-        let nodes = &self.fleet[booking.site].nodes;
-        booking.reservation.pod_sets().iter().zip(&booking.placement.pod_sets).find_map(|(set, planned)| {
+    fn lost_node(&self, booking: &Booking, now: Time) -> Option<Risk> {
+        let (nodes, windows) = (&self.fleet[booking.site].nodes, booking.windows_from(now));
+        // Only the first window can have been released, and so have slots of its own.
+        let seatings: Vec<_> = windows.iter().take(2).map(|window| booking.seating(Some(*window))).collect();
+        let mut sets = booking.reservation.pod_sets().iter().zip(&booking.placement.pod_sets).enumerate();
+        sets.find_map(|(index, (set, planned))| {
             let kind = self.reserved_kind(set, planned);
             let will_do = |name: &str| nodes.id(name).and_then(|id| nodes.get(id)).is_some_and(|it| kind.accepts(it));
-            planned.nodes.iter().find(|(name, _)| !will_do(name)).map(|(name, _)| Risk::NodeLost(name.clone()))
+            let mut seats = seatings.iter().filter_map(|seating| seating.get(index)).flatten();
+            seats.find(|(name, _)| !will_do(name)).map(|(name, _)| Risk::NodeLost(name.clone()))
         })
     }
 

@@ -78,13 +78,13 @@ fn a_joined_job_stops_with_the_window_if_its_own_queue_is_full() {
 #[test]
 fn plain_pods_fill_slots() {
     let mut world = class();
-    let open = |world: &World| world.open_reserved_slots(NAMESPACE, "class", &pods(1, "1"));
-    assert_eq!(open(&world), []);
+    let seat = |world: &World, cpus| world.reserved_seat(NAMESPACE, "class", &pods(1, cpus), None);
+    assert_eq!(seat(&world, "1"), None);
     world.plan_at(60);
-    assert_eq!(open(&world), [("n".into(), 4)]);
+    assert_eq!([seat(&world, "4"), seat(&world, "4001m")], [Some("n".into()), None]);
     world.take_changed_reservations();
     world.put_pod(&hub(), Pod { reservation: Some("class".into()), ..pod("notebook", "n", "1500m") });
-    assert_eq!((open(&world), filled(&world)), (vec![("n".into(), 2)], (2, 4)));
+    assert_eq!((seat(&world, "2500m"), seat(&world, "2501m"), filled(&world)), (Some("n".into()), None, (2, 4)));
     assert_eq!(world.take_changed_reservations(), ["class".into()]);
     assert_eq!(world.held_room(&"class".into()).unwrap().nodes[0].unused, resources("2500m"));
     assert_eq!(world.run([job("a", "16"), job("b", "4"), job("c", "1")]), "a b", "the pod is not counted twice");

@@ -3,6 +3,8 @@
 //! It fits if, at every instant of every window, its nodes have room and its queue has nominal quota beside the other
 //! reservations, the pods that are not queued, and the jobs that will neither have ended nor give way.
 
+mod mending;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -10,16 +12,15 @@ use super::risk::clipped;
 use crate::bookings::{Booking, Seating};
 use crate::fit::{Gang, Nodes, View};
 use crate::fleet::plots::Row;
-use crate::fleet::room::pods_in;
 use crate::fleet::{NamespaceUse, NodeId, SiteId, Stay, Tracked, label};
 use crate::planner::Planner;
 use crate::quota::{Charge, QueueId};
 use crate::sums::clamp;
-use crate::timetable::{BookingId, INSTANT, Step, intersection, overlapping, tidy};
+use crate::timetable::{BookingId, INSTANT, Step, overlapping, tidy};
 use crate::waiting::find_cluster_queue;
 use crate::{
-    ClusterExplanation, ClusterFilter, ClusterName, ClusterVerdict, Demand, Estimate, PodSet, PodSetAllocation,
-    Refusal, RefusalCause, Reservation, ReservationPlacement, ReservedRoom, Shortfall, Time, Window,
+    ClusterExplanation, ClusterFilter, ClusterName, ClusterVerdict, Demand, Estimate, LabelSelector, PodSet,
+    PodSetAllocation, Refusal, RefusalCause, Reservation, ReservationPlacement, ReservedRoom, Shortfall, Time, Window,
 };
 
 /// How many windows of single nodes the search for the earliest start may look at, and the fewest and most starts.
@@ -46,7 +47,8 @@ struct Way {
 impl Planner {
     /// Finds room for a reservation. This changes nothing: [`book`](Self::book) the result before anything else happens.
     ///
-    /// One that is booked already is not in its own way, and keeps the slots that are fine or in use.
+    /// One that is booked already is not in its own way, and keeps the slots that are fine or in use. Some work can
+    /// join only on the hub, so a reservation that selects no clusters goes there if it fits, and never leaves it.
     pub fn propose(&self, reservation: &Reservation, now: Time) -> Result<ReservationPlacement, Refusal> {
         let mut windows = tidy(&reservation.windows);
         windows.retain(|window| window.end > now);
@@ -167,19 +169,22 @@ impl<'a> Proposal<'a> {
         }
 
         let (fleet, demand) = (&self.planner.fleet, Demand { pod_sets: sets.to_vec(), ..Demand::default() });
-        // Work that has joined cannot follow its reservation to another cluster.
-        let in_use = self.own.filter(|(id, _)| self.planner.filled_slots(*id).iter().any(|set| !set.is_empty()));
-        let sites = || {
-            fleet.order().iter().map(|stop| stop.site).filter(|site| in_use.is_none_or(|(_, own)| own.site == *site))
+        let is_for_hub = |site: &SiteId| {
+            filter.selector == LabelSelector::default() && fleet[*site].cluster.as_ref().is_some_and(|it| it.is_hub)
         };
+        // Work that has joined cannot follow its reservation to another cluster.
+        let is_in_use = self.in_use().iter().any(|set| !set.is_empty());
+        let tied_to = self.own.map(|(_, own)| own.site).filter(|site| is_in_use || is_for_hub(site));
+        let sites = || fleet.order().iter().map(|stop| stop.site).filter(|site| tied_to.is_none_or(|it| it == *site));
         let objection = |site: SiteId| self.objection(site, sets, filter);
 
-        // Room that no running job would have to leave comes first.
+        let (hub, others): (Vec<_>, Vec<_>) = sites().filter(|site| objection(*site).is_none()).partition(is_for_hub);
         let mut views = BTreeMap::new();
-        for leaves in [(|stay: &Stay| stay.yields_by) as fn(&Stay) -> Time, Stay::cleared_by] {
-            views.clear();
-            for way in &ways {
-                for site in sites().filter(|site| objection(*site).is_none()) {
+        for sites in [hub, others] {
+            // Room that no running job would have to leave comes first.
+            for leaves in [(|stay: &Stay| stay.yields_by) as fn(&Stay) -> Time, Stay::cleared_by] {
+                views.retain(|site, _| !sites.contains(site));
+                for (way, &site) in ways.iter().flat_map(|way| sites.iter().map(move |site| (way, site))) {
                     let view = views.entry(site).or_insert_with(|| self.view(site, self.room(site, windows, leaves)));
                     if let Some(nodes) = view.seat(self.gang(way, &demand)) {
                         let placement = self.placement(site, way, self.named(site, nodes));
@@ -218,76 +223,6 @@ impl<'a> Proposal<'a> {
             let shortfalls: Vec<_> = quota.hard.iter().filter_map(short).collect();
             (!shortfalls.is_empty()).then(|| ClusterVerdict::NamespaceQuota { name: quota.name.clone(), shortfalls })
         })
-    }
-
-    /// The present placement, with only those slots moved that are neither fine nor in use.
-    fn mend(&self, sets: &[PodSet], filter: &ClusterFilter, windows: &[Window]) -> Option<ReservationPlacement> {
-        let (id, own) =
-            self.own.filter(|(_, own)| own.queue == self.queue && own.placement.pod_sets.len() == sets.len())?;
-        let site = &self.planner.fleet[own.site];
-        let same_flavors =
-            |way: &&Way| way.recorded.iter().zip(&own.placement.pod_sets).all(|(a, b)| a.flavors == b.flavors);
-        let way = self.ways.iter().find(same_flavors).filter(|_| self.objection(own.site, sets, filter).is_none())?;
-        // What was released of a window may have been given to others.
-        // It stays released only while the request asks no more of that window than was checked for it.
-        let release = own.placement.released.clone().filter(|it| {
-            let booked = own.reservation.windows.iter().find(|window| window.start == it.window);
-            let is_asked = self.reservation.windows.iter().any(|window| window.start == it.window);
-            let is_within = |booked: &Window| {
-                windows.first().is_some_and(|first| booked.start <= first.start && first.end <= booked.end)
-            };
-            is_asked && booked.is_some_and(is_within) && own.reservation.pod_sets() == sets
-        });
-        let windows = &windows[usize::from(release.is_some()).min(windows.len())..];
-        if windows.is_empty() {
-            return Some(own.placement.clone());
-        }
-        self.check_quota(way, windows).ok()?;
-
-        let (mut room, filled) = (self.room(own.site, windows, Stay::cleared_by), self.planner.filled_slots(id));
-        // Being in use gives a slot no right to time that it has not booked.
-        let asks_no_new_time = intersection(&own.reservation.windows, windows).eq(windows.iter().copied());
-        let mut rest = Demand { pod_sets: sets.to_vec(), ..Demand::default() };
-        let mut seating: Vec<BTreeMap<String, u32>> = vec![BTreeMap::new(); sets.len()];
-        for (index, set) in rest.pod_sets.iter_mut().enumerate() {
-            let in_use =
-                |name: &String| filled.get(index).into_iter().flatten().find(|(it, _)| it == name).map_or(0, |it| it.1);
-            let mut planned = own.placement.pod_sets[index].nodes.clone();
-            planned.sort_by_key(|(name, _)| in_use(name) == 0);
-            for (name, slots) in planned {
-                let node = site.nodes.id(&name).and_then(|id| Some((site.nodes.get(id)?, room.get_mut(&id)?)));
-                let Some(((node, left), request)) = node.zip(site.room().request(&set.requests)) else { continue };
-                let fine = if way.kinds[index].kind.accepts(node) {
-                    pods_in(&request, |column| clamp(left[column]))
-                } else {
-                    0
-                };
-                let in_use = if asks_no_new_time
-                    && own.reservation.pod_sets().get(index).is_some_and(|it| it.requests == set.requests)
-                {
-                    in_use(&name)
-                } else {
-                    0
-                };
-                let kept = slots.min(fine.max(in_use)).min(set.count);
-                site.add_pods(left, &set.requests, -i128::from(kept));
-                set.count -= kept;
-                seating[index].extend((kept > 0).then_some((name, kept)));
-            }
-        }
-        let moved = self.named(own.site, self.view(own.site, room).seat(self.gang(way, &rest))?);
-        for (seats, moved) in seating.iter_mut().zip(moved) {
-            moved.into_iter().for_each(|(name, slots)| *seats.entry(name).or_default() += slots);
-        }
-        let seating = seating.into_iter().map(|seats| seats.into_iter().collect()).collect();
-        let placement = ReservationPlacement { released: release, ..self.placement(own.site, way, seating) };
-        Some(placement).filter(|placement| asks_no_new_time || self.keeps_what_is_in_use(placement))
-    }
-
-    fn keeps_what_is_in_use(&self, placement: &ReservationPlacement) -> bool {
-        let filled = self.own.map(|(id, _)| self.planner.filled_slots(id)).unwrap_or_default();
-        let has = |name: &String| placement.pod_sets.iter().flat_map(|set| &set.nodes).any(|(it, _)| it == name);
-        filled.iter().flatten().all(|(name, _)| has(name))
     }
 
     fn check_quota(&self, way: &Way, windows: &[Window]) -> Result<(), RefusalCause> {

@@ -1,5 +1,7 @@
 //! Confirming, refusing and moving reservations.
 
+mod moving;
+
 use super::*;
 
 #[test]
