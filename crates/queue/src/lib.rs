@@ -216,7 +216,7 @@ impl Queue {
                 }
             }
         };
-        self.work.run(WORKERS, shutdown, work).await;
+        tokio::join!(self.work.run(WORKERS, shutdown, work), shutdown.unless_requested(live::announce_loans(self)));
     }
 
     async fn reread(&self, key: &JobKey) -> Result<()> {

@@ -1,16 +1,124 @@
-//! Time, as the commands show it: expected starts, backfill, `reserve` and `calendar`.
+//! Time, as the commands show it: limits, expected starts, backfill, loans, `reserve` and `calendar`.
 
 use anyhow::{Context as _, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::names;
-use roadstead_e2e::{Cluster, Object, Scene, Testbed, eventually, scenarios};
+use roadstead_e2e::{Cluster, Object, Scene, Testbed, eventually, manifest, scenarios};
 use serde_json::json;
+
+use crate::reservations::{HOUR, announced, book, in_seconds, refused, reservation, window};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn on_a_hub() -> Result<()> {
     let testbed = Testbed::start(0).await?;
     let _controller = testbed.run(&[]).await?;
-    testbed.play(scenarios![a_short_job_passes_and_the_first_keeps_its_start, a_class_is_booked_lent_and_shown]).await
+    // It reads how much of the whole cluster is reserved, so no other scene may book meanwhile.
+    testbed.play(scenarios![a_class_is_booked_lent_and_shown]).await?;
+    testbed
+        .play(scenarios![
+            a_short_job_passes_and_the_first_keeps_its_start,
+            a_queue_gives_a_default_limit_and_a_maximum,
+            a_job_says_whether_it_borrows,
+            a_job_that_runs_already_is_told_of_a_booking,
+            a_job_with_no_start_in_sight_is_told_why,
+        ])
+        .await
+}
+
+fn limited(job: Object, seconds: i64) -> Object {
+    job.label(names::MAX_EXEC_TIME_SECONDS_LABEL, &seconds.to_string())
+}
+
+async fn a_queue_gives_a_default_limit_and_a_maximum(scene: &Scene) -> Result<()> {
+    scene.nodes(scene.hub(), 1, "4").await?;
+    let limits = json!({names::DEFAULT_TIME_LIMIT_ANNOTATION: "3s", names::MAX_TIME_LIMIT_ANNOTATION: "2h"});
+    let queue = manifest::cluster_queue(&scene.name("main"), 4).with(json!({"metadata": {"annotations": limits}}));
+    let queue = scene.hub().create(queue).await?;
+    scene.submit(manifest::local_queue("main", queue.name())).await?;
+
+    let greedy = scene.submit(limited(scene.job("greedy"), 2 * HOUR + 1)).await?;
+    let modest = scene.start(limited(scene.job("modest"), 2 * HOUR), 1).await?;
+    let silent = scene.submit(scene.job("silent")).await?;
+    scene.waiting(&greedy, "OverTimeLimit").await?;
+    scene.hub().until(&silent, "is past its limit", |job| job.has_condition("Failed", "DeadlineExceeded")).await?;
+    scene.running(&modest, 1).await?;
+
+    let longer = json!({names::DEFAULT_TIME_LIMIT_ANNOTATION: null, names::MAX_TIME_LIMIT_ANNOTATION: "3h"});
+    scene.hub().patch(&queue, json!({"metadata": {"annotations": longer}})).await?;
+    scene.running(&greedy, 1).await?;
+    scene.start(scene.job("capped"), 1).await?;
+    assert_eq!(why(scene, "capped").await?["timeLimitSeconds"], 3 * HOUR);
+    Ok(())
+}
+
+async fn a_job_says_whether_it_borrows(scene: &Scene) -> Result<()> {
+    scene.nodes(scene.hub(), 1, "4").await?;
+    scene.queue(4).await?;
+    let start = in_seconds(HOUR);
+    let class = book(scene, reservation(scene, window("class", start, HOUR), 4, "1")).await?;
+    let borrows = |job: Object, answer| job.annotate(names::BORROW_RESERVED_ROOM_ANNOTATION, answer);
+
+    let wary = scene.submit(borrows(scene.job("wary"), "false")).await?;
+    let long = scene.submit(limited(scene.job("long"), 2 * HOUR)).await?;
+    scene.start(borrows(limited(scene.job("willing"), 2 * HOUR), "true"), 1).await?;
+    assert_eq!(time(&why(scene, "willing").await?, "/borrowed/until")?, start);
+    for job in [&wary, &long] {
+        scene.waiting(job, "RoomReserved").await?;
+    }
+
+    scene.hub().delete(&class).await?;
+    tokio::try_join!(scene.running(&wary, 1), scene.running(&long, 1))?;
+    assert!(why(scene, "willing").await?["borrowed"].is_null());
+    // The one that would not borrow does not give way either.
+    let after_the_limits = reservation(scene, window("later", in_seconds(5 * HOUR), HOUR), 4, "1");
+    refused(scene, after_the_limits, "QuotaShort").await.map(drop)
+}
+
+async fn a_job_that_runs_already_is_told_of_a_booking(scene: &Scene) -> Result<()> {
+    // Use is counted by cluster, so this scene is known by a resource that no other has.
+    const DEVICE: &str = "example.com/device";
+    let devices = json!({"status": {"capacity": {DEVICE: "2"}, "allocatable": {DEVICE: "2"}}});
+    scene.node_with(scene.hub(), "4", devices).await?;
+    let quota = json!([{"name": "cpu", "nominalQuota": 4}, {"name": DEVICE, "nominalQuota": 2}]);
+    let group =
+        json!({"coveredResources": ["cpu", DEVICE], "flavors": [{"name": manifest::ANY_FLAVOR, "resources": quota}]});
+    scene.queue_with(4, json!({"resourceGroups": [group]})).await?;
+    let job = |name, cpu| scene.job(name).cpu(cpu).container(json!({"resources": {"limits": {DEVICE: 1}}}));
+    scene.start(job("spared", "1"), 1).await?;
+    let displaced = scene.start(job("displaced", "3"), 1).await?;
+
+    let start = in_seconds(3 * HOUR + 7);
+    book(scene, reservation(scene, window("class", start, HOUR), 2, "1")).await?;
+    announced(scene, &displaced, "Borrowing").await?;
+    let told = why(scene, "displaced").await?;
+    assert_eq!((time(&told, "/borrowed/until")?, told.text("/borrowed/reservation")), (start, "class"));
+    let jobs = scene.hub().roadstead(&["jobs", "-n", &scene.namespace]).await?;
+    let borrowers: Vec<_> = jobs.lines().filter(|line| line.contains("Borrowing")).collect();
+    assert!(matches!(borrowers[..], [line] if line.contains("displaced")), "{jobs}");
+
+    let calendar = run_json(scene.hub(), &format!("calendar -n {}", scene.namespace)).await?;
+    let steps = calendar.items("/items/0/usage");
+    let at_the_start =
+        steps.iter().find(|step| step["from"] == json!(start)).context("nothing changes at the start")?;
+    assert_eq!([&steps[0]["running"][DEVICE], &at_the_start["running"][DEVICE]], ["2", "1"]);
+    Ok(())
+}
+
+async fn a_job_with_no_start_in_sight_is_told_why(scene: &Scene) -> Result<()> {
+    scene.nodes(scene.hub(), 1, "4").await?;
+    scene.queue(4).await?;
+    scene.in_phase(&scene.submit(scene.pod("web")).await?, "Running").await?;
+    let daily = window("class", in_seconds(HOUR), HOUR).spec(json!({"repeat": {"every": "Day", "timeZone": "UTC"}}));
+    book(scene, reservation(scene, daily, 1, "2")).await?;
+    for (job, cause) in [
+        (scene.job("wide").cpu("4"), "the end of pods that are not queued"),
+        (limited(scene.job("long").cpu("2"), 24 * HOUR), "gap between the windows of `reservation/class`"),
+    ] {
+        let job = scene.held(&scene.submit(job).await?).await?;
+        let why = scene.hub().roadstead(&["why", job.name(), "-n", &scene.namespace]).await?;
+        assert!(why.contains(cause), "{why}");
+    }
+    Ok(())
 }
 
 async fn a_short_job_passes_and_the_first_keeps_its_start(scene: &Scene) -> Result<()> {
@@ -87,6 +195,10 @@ async fn a_class_is_booked_lent_and_shown(scene: &Scene) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+async fn why(scene: &Scene, job: &str) -> Result<Object> {
+    scene.hub().roadstead_json(&["why", job, "-n", &scene.namespace]).await
 }
 
 fn words(line: &str) -> Vec<&str> {

@@ -49,6 +49,8 @@ pub(crate) struct Register {
     watch: SetOnce<Watch>,
     /// An entry may have come due.
     changed: Notify,
+    /// Some reservation, or its room, may have changed. This is for the tenant.
+    stirred: Notify,
 }
 
 struct Entry {
@@ -100,6 +102,13 @@ fn later(time: Timestamp, by: impl Into<jiff::TimestampArithmetic>) -> Timestamp
     time.checked_add(by).unwrap_or(Timestamp::MAX)
 }
 
+impl Ledger {
+    /// Waits until a reservation or its room may have changed since the last call. Only one task may wait.
+    pub async fn reservations_changed(&self) {
+        self.register.stirred.notified().await;
+    }
+}
+
 impl Register {
     pub(crate) fn objects(&self) -> Vec<Arc<Reservation>> {
         self.entries.lock().values().map(|entry| entry.object.clone()).collect()
@@ -117,6 +126,7 @@ impl Register {
             entries.entry(object_key(key)).and_modify(|entry| entry.come_due(now));
         }
         self.changed.notify_one();
+        self.stirred.notify_one();
     }
 
     pub(crate) async fn synced(&self) {
@@ -147,6 +157,7 @@ impl Register {
             }
         }
         self.changed.notify_one();
+        self.stirred.notify_one();
         ledger.holder.wake();
     }
 }

@@ -35,6 +35,12 @@ pub enum ExpectedStart {
     At(Time),
     /// Once jobs end that have no time limit. [`Estimate::after`] names them.
     AfterUnlimited,
+    /// Once pods end that were never queued. No queued job and no window is in its way.
+    AfterUnqueued,
+    /// Once the windows of [`Estimate::reservations`] leave it a gap, which they do not as far as estimates look.
+    AfterGap,
+    /// If slots come free in the reservation that it joins, whose last window is open.
+    AfterSlots,
     /// It is further back than estimates reach.
     TooFarBack,
     /// Waiting alone will not start it. Its reason says what is wrong.

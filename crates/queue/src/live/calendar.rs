@@ -14,6 +14,7 @@ use roadstead_api::{List, names};
 use roadstead_planner::{CalendarWindow, ClusterCalendar, Resources, Time, Window};
 use roadstead_runtime::Resource;
 
+use super::loans::{self, Loans};
 use super::{Failure, amounts, authorize, instant, named};
 use crate::Queue;
 
@@ -46,7 +47,7 @@ pub(super) async fn list(
         planner.calendar(span).into_iter().map(|calendar| (used(&calendar), calendar)).collect()
     });
 
-    let reservations = queue.ledger.reservations();
+    let (loans, reservations) = (loans::current(&queue), queue.ledger.reservations());
     let in_scope: HashMap<_, _> = (reservations.iter())
         .filter_map(|it| Some(((it.metadata.namespace.as_deref()?, it.metadata.name.as_deref()?), &**it)))
         .filter(|((own, _), _)| namespace.is_empty() || *own == namespace)
@@ -56,7 +57,7 @@ pub(super) async fn list(
         types: Default::default(),
         metadata: named(calendar.cluster.to_string()),
         capacity: amounts(&calendar.capacity),
-        usage: usage(calendar, used, span),
+        usage: usage(calendar, used, &loans, span),
         windows: may_list.then(|| calendar.reservations.iter().filter_map(describe).collect()),
     });
     Ok(Json(List { items: items.collect() }))
@@ -88,10 +89,10 @@ struct Change {
 }
 
 /// The use of a cluster over `span`, given what is `used` of it at the start.
-fn usage(calendar: &ClusterCalendar, used: &Resources, span: Window) -> Vec<CalendarUsage> {
+fn usage(calendar: &ClusterCalendar, used: &Resources, loans: &Loans, span: Window) -> Vec<CalendarUsage> {
     let mut changes = BTreeMap::from([(span.start, Change::default())]);
     for job in &calendar.jobs {
-        let gone = job.borrowed.as_ref().map(|loan| loan.until).into_iter().chain(job.end).min();
+        let gone = loans.get(&job.job).map(|loan| loan.until).into_iter().chain(job.end).min();
         // Work that has joined a reservation is counted in that.
         if let Some(gone) = job.reservation.as_ref().map(|_| span.start).or(gone) {
             changes.entry(gone.max(span.start)).or_default().ended.add(&job.requests);

@@ -30,10 +30,23 @@ fn phrases(
 ) -> Vec<String> {
     let mut phrases = Vec::new();
     let after = listed(estimate.after.iter().map(&name), "job");
+    let own = |full: &String| Some(format!("reservation/{}", full.strip_prefix(namespace)?.strip_prefix('/')?));
+    let mut reservations = listed(estimate.reservations.iter().map(own), "reservation");
     match estimate.start {
         ExpectedStart::At(_) => phrases.extend(after.map(|jobs| format!("the end of {jobs}"))),
         ExpectedStart::AfterUnlimited => {
             phrases.push(format!("the end of {}, with no time limit", after.as_deref().unwrap_or("running work")));
+        }
+        ExpectedStart::AfterUnqueued => {
+            phrases.push("the end of pods that are not queued, such as those of a Deployment".to_owned());
+        }
+        ExpectedStart::AfterGap => {
+            let whose = reservations.take().unwrap_or_else(|| "reservations".to_owned());
+            phrases.push(format!("a long enough gap between the windows of {whose}; none comes within five weeks"));
+        }
+        ExpectedStart::AfterSlots => {
+            let name = joins.unwrap_or_default();
+            return vec![format!("free slots in `reservation/{name}` before it closes; it has no later window")];
         }
         ExpectedStart::TooFarBack => return vec!["more jobs ahead of it than estimates reach".to_owned()],
         ExpectedStart::Blocked => return Vec::new(),
@@ -51,13 +64,9 @@ fn phrases(
         count => phrases.push(format!("{count} jobs that start before it{which}")),
     }
 
-    let own = |full: &String| Some(full.strip_prefix(namespace)?.strip_prefix('/')?.to_owned());
-    let reservations = || {
-        listed(estimate.reservations.iter().map(|it| own(it).map(|name| format!("reservation/{name}"))), "reservation")
-    };
     phrases.extend(match joins {
         Some(name) => Some(format!("the window of `reservation/{name}`")),
-        None => reservations().map(|reservations| format!("the end of {reservations}")),
+        None => reservations.map(|reservations| format!("the end of {reservations}")),
     });
     phrases
 }
@@ -98,5 +107,20 @@ mod tests {
             "the end of `reservation/class` and a reservation of another namespace",
         ];
         assert_eq!(phrases(&estimate, "lab", None, name), expected);
+    }
+
+    #[test]
+    fn a_job_with_no_start_in_sight_is_told_the_cause_once() {
+        let class = || vec!["lab/class".to_owned()];
+        for (start, reservations, joins, cause) in [
+            (ExpectedStart::AfterUnqueued, vec![], None, "pods that are not queued"),
+            (ExpectedStart::AfterGap, class(), None, "gap between the windows of `reservation/class`"),
+            (ExpectedStart::AfterSlots, class(), Some("class"), "free slots in `reservation/class`"),
+        ] {
+            let estimate =
+                Estimate { start, cluster: None, after: vec![], ahead: vec![], ahead_count: 0, reservations };
+            let phrases = phrases(&estimate, "lab", joins, |_| None);
+            assert!(matches!(&phrases[..], [phrase] if phrase.contains(cause)), "{phrases:?}");
+        }
     }
 }

@@ -15,7 +15,7 @@ use roadstead_runtime::ObjectKey;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Failure, amounts, authorize, estimate, explanation};
+use super::{Failure, amounts, authorize, estimate, explanation, loans};
 use crate::Queue;
 use crate::admission::encode;
 use crate::lifecycle::Why;
@@ -48,9 +48,11 @@ pub(super) async fn list(
     let now = roadstead_ledger::now();
     let outlooks =
         queue.ledger.read(|planner| planner.positions(&keys, now).into_iter().zip(planner.estimates(&keys, now)));
+    let loans = loans::current(&queue);
     let items = jobs.iter().zip(outlooks).map(|(job, (position, estimate))| {
         let mut described = QueuedJob { position: position.map(|position| position.place), ..describe(&queue, job) };
         estimate::add(&queue, job, estimate, &mut described);
+        loans::add(job, &loans, &mut described);
         described
     });
     Ok(Json(List { items: items.collect() }))
@@ -73,6 +75,9 @@ pub(super) async fn get(
     }
     let estimate = queue.ledger.read(|planner| planner.estimate(&job.key, roadstead_ledger::now()));
     estimate::add(&queue, &job, estimate, &mut described);
+    if job.admission.is_some() {
+        loans::add(&job, &loans::current(&queue), &mut described);
+    }
     Ok(Json(described))
 }
 

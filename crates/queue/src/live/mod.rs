@@ -8,6 +8,7 @@ mod estimate;
 mod explanation;
 mod fleet;
 mod jobs;
+mod loans;
 mod logs;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use roadstead_planner::{Resources, quantity};
 use roadstead_runtime::{AggregatedApi, Rights};
 use serde_json::{Value, json};
 
+pub(crate) use self::loans::announce_loans;
 use crate::Queue;
 
 /// What to register.

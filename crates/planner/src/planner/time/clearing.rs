@@ -64,7 +64,7 @@ impl Planner {
     }
 
     /// The jobs that must go for a window, each with the time at which to tell it.
-    fn in_the_way(&self, id: BookingId, window: Window, now: Time) -> Vec<(Time, JobKey)> {
+    pub(super) fn in_the_way(&self, id: BookingId, window: Window, now: Time) -> Vec<(Time, JobKey)> {
         let mut lack = Lack::new(self, id, window, now);
         let (mut victims, mut others): (Vec<_>, Vec<_>) =
             lack.candidates().into_iter().partition(|it| lack.is_eased_by(it, false) && lack.suppose(it, 1));

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::backfill::Head;
-use super::future::{Future, Memory, Parting};
+use super::future::{Future, HORIZON, Memory, Parting};
 use super::{Attempt, Heads};
 use crate::fleet::{SiteId, label};
 use crate::planner::Planner;
@@ -33,6 +33,11 @@ struct Play<'a> {
     asked: HashMap<&'a JobKey, Option<Estimate>>,
     /// How many of those are in a line.
     unanswered: usize,
+    /// The end of the last window, if that is past the horizon. The play leaps there before any job without a limit
+    /// ends, so that a job which only windows hold up is not said to wait for anything else.
+    last_closing: Option<Time>,
+    /// Whether a job has started at that leap. The times that follow from its start then mean nothing either.
+    has_leapt: bool,
 }
 
 /// The front of one queue.
@@ -55,14 +60,14 @@ impl Planner {
     /// The [estimate](Self::estimate) of each job, from one pass.
     pub fn estimates(&self, jobs: &[JobKey], now: Time) -> Vec<Option<Estimate>> {
         let mut play = Play::new(self, jobs, now);
-        play.run();
+        let stuck = play.run();
         let mut aside: HashMap<GroupId, Option<Estimate>> = HashMap::new();
         let estimate = |job| {
             let group = self.waiting.group_of(job)?;
             let played = play.asked.get(job).cloned().flatten();
             let estimate =
                 played.or_else(|| aside.entry(group).or_insert_with(|| self.estimate_aside(group, now)).clone());
-            Some(estimate.unwrap_or_else(|| bare(ExpectedStart::TooFarBack)))
+            Some(estimate.or_else(|| stuck.get(job).cloned()).unwrap_or_else(|| bare(ExpectedStart::TooFarBack)))
         };
         jobs.iter().map(estimate).collect()
     }
@@ -105,7 +110,7 @@ impl Planner {
             (None, None) if first_to_end.is_some_and(|it| it.allocation.end.is_none()) => {
                 (ExpectedStart::AfterUnlimited, first_to_end)
             }
-            (None, None) => (ExpectedStart::TooFarBack, None),
+            (None, None) => (ExpectedStart::AfterSlots, None),
         };
         let after = after.map(|it| it.job.key.clone()).into_iter().collect();
         Some(Estimate { cluster: Some(booking.placement.cluster.clone()), after, reservations, ..bare(start) })
@@ -130,7 +135,10 @@ impl<'a> Play<'a> {
         let asked: HashMap<_, _> = jobs.iter().map(|job| (job, None)).collect();
         let unanswered =
             lines.iter().flat_map(|line| &line.waiting).filter(|it| asked.contains_key(&it.rank.job.key)).count();
+        let last_windows = planner.bookings.all.iter().filter_map(|(_, it)| it.reservation.windows.last());
         Self {
+            last_closing: last_windows.map(|window| window.end).max().filter(|end| *end > now + HORIZON),
+            has_leapt: false,
             planner,
             future: Future::new(planner, now),
             lines,
@@ -141,15 +149,19 @@ impl<'a> Play<'a> {
         }
     }
 
-    fn run(&mut self) {
-        while self.unanswered > 0 && self.future.effort < BUDGET {
+    /// Returns the estimates of the jobs that still wait when nothing is left to happen.
+    fn run(&mut self) -> HashMap<JobKey, Estimate> {
+        let goes_on = |play: &Self| play.unanswered > 0 && play.future.effort < BUDGET;
+        while goes_on(self) {
             self.play_instant();
             let now = self.future.now;
             let rests = self.lines.iter().flat_map(|line| &line.waiting).filter_map(|it| it.rank.job.not_before);
-            if self.future.advance(rests.filter(|until| *until > now).min(), |it| self.partings.push(it)).is_none() {
-                break;
+            let wake = rests.chain(self.last_closing).filter(|at| *at > now).min();
+            if goes_on(self) && self.future.advance(wake, |it| self.partings.push(it)).is_none() {
+                return self.lines.iter().flat_map(Line::stuck).collect();
             }
         }
+        HashMap::new()
     }
 
     fn play_instant(&mut self) {
@@ -206,6 +218,7 @@ impl<'a> Play<'a> {
             return false;
         };
         self.future.start(&attempt, group, &offer);
+        self.has_leapt |= self.last_closing == Some(self.future.now);
         if self.asked.contains_key(job) {
             let estimate = self.estimate(&self.lines[index], offer.placement.site);
             self.asked.get_mut(job).into_iter().for_each(|answer| *answer = Some(estimate.clone()));
@@ -222,11 +235,17 @@ impl<'a> Play<'a> {
         let is_rival = |on: SiteId, queue: Option<QueueId>| {
             on == site || queue.is_some_and(|it| planner.quota.root(it) == planner.quota.root(line.queue))
         };
+        let has_outwaited_windows = self.has_leapt && matches!(self.partings.last(), Some(Parting::Window(_)));
+        let start = match now {
+            _ if now.is_indefinite() => ExpectedStart::AfterUnlimited,
+            _ if has_outwaited_windows => ExpectedStart::AfterGap,
+            _ => ExpectedStart::At(now),
+        };
         let mut estimate = Estimate {
             cluster: Some(planner.fleet[site].name.clone()),
             ahead: line.started.iter().rev().take(Estimate::NAMED).cloned().collect(),
             ahead_count: line.started.len(),
-            ..bare(if now.is_indefinite() { ExpectedStart::AfterUnlimited } else { ExpectedStart::At(now) })
+            ..bare(start)
         };
         for parting in self.partings.iter().rev().take(RECENT_PARTINGS) {
             match parting {
@@ -255,6 +274,19 @@ impl<'a> Play<'a> {
         estimate.after.truncate(Estimate::NAMED);
         estimate.reservations.truncate(Estimate::NAMED);
         estimate
+    }
+}
+
+impl Line {
+    /// Every queued job and every window is over, so only other pods can be in the way of these jobs, or of their first.
+    fn stuck(&self) -> impl Iterator<Item = (JobKey, Estimate)> {
+        let first = self.waiting.first().filter(|_| self.discipline == Discipline::Strict);
+        self.waiting.iter().map(move |ticket| {
+            let ahead: Vec<_> =
+                first.filter(|it| *it != ticket).map(|it| it.rank.job.key.clone()).into_iter().collect();
+            let estimate = Estimate { ahead_count: ahead.len(), ahead, ..bare(ExpectedStart::AfterUnqueued) };
+            (ticket.rank.job.key.clone(), estimate)
+        })
     }
 }
 

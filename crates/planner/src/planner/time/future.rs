@@ -19,7 +19,7 @@ use crate::waiting::{Effort, Group};
 use crate::{Time, Window};
 
 /// How far ahead it waits for windows to end. A job that fits between none of them by then is given no start.
-const HORIZON: Duration = Duration::from_secs(35 * 24 * 3600);
+pub const HORIZON: Duration = Duration::from_secs(35 * 24 * 3600);
 /// How many instants a search tries one by one. After that it takes ever longer strides, and may overshoot a little.
 const EXACT_INSTANTS: usize = 128;
 

@@ -13,6 +13,7 @@
 //! | `joining` | where a job goes that joins a reservation |
 //! | `terms` | for how long a job needs room and quota, and whether it borrows them |
 //! | `clearing` | who gives way to a window, and when |
+//! | `loans` | which running jobs can expect to give way |
 //! | `backfill` | which job is first, and what it is promised |
 //! | `future` | how the ledger will stand as limits run out |
 //! | `estimates`, `calendar` | what to expect |
@@ -25,6 +26,7 @@ mod estimates;
 mod future;
 mod holds;
 mod joining;
+mod loans;
 mod proposal;
 mod risk;
 mod terms;

@@ -1,5 +1,7 @@
 //! When waiting jobs are expected to start.
 
+mod outlook;
+
 use super::*;
 
 fn queued(name: &str, cpus: &str, limit: u64) -> Job {
