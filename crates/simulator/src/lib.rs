@@ -6,6 +6,7 @@
 
 #![warn(missing_docs)]
 
+mod diary;
 mod history;
 mod machine;
 mod replay;
@@ -16,5 +17,5 @@ mod trace;
 pub use crate::history::{History, Load};
 pub use crate::replay::replay;
 pub use crate::report::{Report, Unstarted};
-pub use crate::setup::{Booking, Policy, QueueBy, Setup, SetupError};
+pub use crate::setup::{Booking, Policy, QueueBy, Setup, SetupError, Windows};
 pub use crate::trace::{Dropped, Owner, Trace, TraceError, TraceJob};

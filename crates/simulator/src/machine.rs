@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use roadstead_planner::{Time, Window};
 
-use crate::{Booking, TraceJob};
+use crate::TraceJob;
 
 pub(crate) struct Machine {
     processors: u64,
@@ -38,15 +38,16 @@ struct Promise {
 }
 
 impl Machine {
-    pub fn new(processors: u32, bookings: &[Booking]) -> Self {
-        let mut ahead = Vec::new();
-        for booking in bookings {
-            let processors = booking.processors.into();
-            ahead.extend(booking.windows.iter().map(|&span| Promise { span, processors, is_missed: false }));
-        }
-        ahead.sort_by_key(|window| std::cmp::Reverse(window.span.start));
-        let (running, ends, open) = Default::default();
+    pub fn new(processors: u32) -> Self {
+        let (running, ends, ahead, open) = Default::default();
         Self { processors: processors.into(), running, ends, ahead, open, windows: 0, windows_missed: 0, used: 0 }
+    }
+
+    /// Takes note of more windows in which `processors` are reserved.
+    pub fn expect(&mut self, processors: u32, windows: impl IntoIterator<Item = Window>) {
+        let promise = |span| Promise { span, processors: processors.into(), is_missed: false };
+        self.ahead.extend(windows.into_iter().map(promise));
+        self.ahead.sort_by_key(|window| std::cmp::Reverse(window.span.start));
     }
 
     pub fn start(&mut self, index: usize, job: &TraceJob, now: Time) {
@@ -109,15 +110,14 @@ mod tests {
 
     #[test]
     fn a_window_is_missed_if_a_job_is_in_its_way_at_any_instant() {
-        let windows = vec![Window { start: Time(1000), end: Time(2000) }];
-        let bookings = [Booking { name: "class".into(), queue: None, processors: 4, windows }];
         for (start, run_time, processors, missed) in
             [(0, 1000, 7, 0), (0, 1001, 7, 1), (0, 5000, 6, 0), (1999, 1, 7, 1), (2000, 1, 7, 0)]
         {
             let run_time = Duration::from_millis(run_time);
             let (submitted, owner) = Default::default();
-            let job = TraceJob { line: 1, submitted, processors, time_limit: run_time, run_time, owner };
-            let mut machine = Machine::new(10, &bookings);
+            let job = TraceJob { line: 1, submitted, processors, time_limit: None, run_time, owner };
+            let mut machine = Machine::new(10);
+            machine.expect(4, [Window { start: Time(1000), end: Time(2000) }]);
             for now in (0..3000).map(Time) {
                 machine.finish(now);
                 if now == Time(start) {

@@ -3,17 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use roadstead_planner::{
-    Cluster, ClusterFilter, Decision, Demand, Job, JobKey, Node, Options, PODS, Planner, PodSet, QueueName, Refusal,
-    Reservation, ReservedRoom, Time, Window,
-};
+use roadstead_planner::{Decision, Demand, Job, JobKey, Planner, PodSet, QueueName, Time, Window};
 
+use crate::diary::Diary;
 use crate::machine::Machine;
 use crate::setup::cpus;
-use crate::{Booking, Load, Report, Setup, SetupError, Trace, TraceJob};
+use crate::{Load, Report, Setup, SetupError, Trace, TraceJob};
 
-/// The name of the one cluster, and of its one node.
-const MACHINE: &str = "machine";
+const NO_GAP: &str = "The job is too long to fit between the windows of the reservations";
 
 /// Replays `trace`. Now and then `progress` is told how many of its jobs have been dealt with.
 ///
@@ -24,8 +21,9 @@ pub fn replay(trace: &Trace, setup: &Setup, mut progress: impl FnMut(usize)) -> 
     let mut replay = Replay {
         trace,
         setup,
-        planner: planner(setup, start)?,
-        machine: Machine::new(setup.processors, &setup.bookings),
+        planner: planner(setup)?,
+        machine: Machine::new(setup.processors),
+        diary: Diary::new(setup),
         arrived: 0,
         present: BTreeMap::new(),
         report: Report::new(setup.processors, start),
@@ -33,8 +31,9 @@ pub fn replay(trace: &Trace, setup: &Setup, mut progress: impl FnMut(usize)) -> 
     let mut previous = None;
     while let Some(now) = replay.next_instant(previous) {
         replay.finish_jobs(now);
+        replay.diary.extend(now, &mut replay.planner, &mut replay.machine)?;
         replay.submit_jobs(now)?;
-        while replay.plan(now) {}
+        while replay.plan(now) || replay.give_up_on_oldest(now) {}
         replay.observe(now);
         progress(replay.arrived - replay.present.len());
         previous = Some(now);
@@ -42,14 +41,8 @@ pub fn replay(trace: &Trace, setup: &Setup, mut progress: impl FnMut(usize)) -> 
     Ok(replay.into_report())
 }
 
-fn planner(setup: &Setup, now: Time) -> Result<Planner, SetupError> {
-    // A simulated job is gone the moment that it is told to stop.
-    let mut planner = Planner::new(Options { margin: Duration::ZERO, ..Options::default() });
-    let mut allocatable = cpus(setup.processors);
-    allocatable.set(PODS, setup.processors.into());
-    planner.put_cluster(Cluster::new(MACHINE));
-    planner.put_node(&MACHINE.into(), Node { name: MACHINE.into(), allocatable, ready: true, ..Node::default() });
-    planner.set_quota(setup.effective_quota());
+fn planner(setup: &Setup) -> Result<Planner, SetupError> {
+    let planner = setup.planner();
     for queue in planner.queues() {
         if let QueueName::Cluster(name) | QueueName::Local { name, .. } = &queue
             && let Some(cause) = planner.queue_status(&queue).and_then(|status| status.inactive)
@@ -57,26 +50,7 @@ fn planner(setup: &Setup, now: Time) -> Result<Planner, SetupError> {
             return Err(SetupError::InactiveQueue { queue: name.clone(), cause: cause.to_string() });
         }
     }
-    for (index, booking) in setup.bookings.iter().enumerate() {
-        let reservation = reservation(setup, index, booking);
-        let refused = |refusal: Refusal| SetupError::Refused { name: booking.name.clone(), cause: refusal.to_string() };
-        let placement = planner.propose(&reservation, now).map_err(refused)?;
-        planner.book(reservation, placement, now);
-    }
     Ok(planner)
-}
-
-fn reservation(setup: &Setup, index: usize, booking: &Booking) -> Reservation {
-    let (namespace, queue) = setup.charged_for(booking).unzip();
-    let slot = PodSet { count: 1, requests: cpus(booking.processors), ..PodSet::default() };
-    Reservation {
-        key: index.to_string().into(),
-        namespace: namespace.unwrap_or(MACHINE).to_owned(),
-        name: booking.name.clone(),
-        queue: queue.map(str::to_owned),
-        windows: booking.windows.clone(),
-        room: ReservedRoom::Pods { pod_sets: vec![slot], clusters: ClusterFilter::default() },
-    }
 }
 
 struct Replay<'a> {
@@ -84,11 +58,23 @@ struct Replay<'a> {
     setup: &'a Setup,
     planner: Planner,
     machine: Machine,
+    diary: Diary<'a>,
     /// How many jobs of the trace have been submitted.
     arrived: usize,
-    /// The jobs that wait or run, with their places in the trace.
-    present: BTreeMap<JobKey, (usize, Job)>,
+    /// The jobs that wait or run.
+    present: BTreeMap<JobKey, Present>,
     report: Report,
+}
+
+struct Present {
+    /// Its place in the trace.
+    index: usize,
+    /// What the log says of it, within its queue's time limit.
+    logged: TraceJob,
+    /// What the planner is told.
+    job: Job,
+    /// For how long it must have its processors to itself in order to finish. A borrower only has to be done in time.
+    stretch: Duration,
 }
 
 /// The planner breaks ties by name, so these sort as the trace does.
@@ -108,41 +94,69 @@ impl Replay<'_> {
             return None;
         }
         let wake = self.planner.next_wake().filter(|wake| *wake > previous);
-        [arrival, self.machine.next_change(), wake].into_iter().flatten().min()
+        let next = [arrival, self.machine.next_change(), wake].into_iter().flatten().min()?;
+        Some(next.min(self.diary.next_extension()))
     }
 
     fn finish_jobs(&mut self, now: Time) {
         while let Some((index, start)) = self.machine.finish(now) {
-            let (key, job) = (key(index), &self.trace.jobs[index]);
+            let key = key(index);
             self.planner.remove(&key);
-            self.present.remove(&key);
-            self.report.count_finished(job, self.submitted(job), Window { start, end: now });
+            if let Some(Present { logged, .. }) = self.present.remove(&key) {
+                self.report.count_finished(&logged, self.submitted(&logged), Window { start, end: now });
+            }
         }
     }
 
     fn submit_jobs(&mut self, now: Time) -> Result<(), SetupError> {
         while let Some(logged) = self.trace.jobs.get(self.arrived).filter(|job| self.submitted(job) <= now) {
-            let index = self.arrived;
+            let (index, mut logged) = (self.arrived, *logged);
             self.arrived += 1;
             if logged.processors > self.setup.processors {
                 let cause = format!("The job is wider than the machine's {} processors", self.setup.processors);
-                self.report.count_unstarted(logged, cause);
+                self.report.count_unstarted(&logged, cause);
                 continue;
             }
             let (namespace, queue) = self.setup.queue_for(logged.line, logged.owner)?;
-            let pod = PodSet { count: 1, requests: cpus(logged.processors), ..PodSet::default() };
+            let limit = logged.time_limit.or_else(|| self.setup.default_limit(namespace, queue));
+            self.report.cut += usize::from(logged.cut_to(limit));
             let demand = Demand {
-                pod_sets: vec![pod],
-                time_limit: Some(logged.time_limit),
-                never_borrows: self.setup.no_borrowing,
+                pod_sets: vec![PodSet { count: 1, requests: cpus(logged.processors), ..PodSet::default() }],
+                time_limit: logged.time_limit,
+                never_borrows: self.setup.no_borrowing && logged.time_limit.is_some(),
                 ..Demand::default()
             };
-            let key = key(index);
+            let (key, stretch) = (key(index), limit.filter(|_| demand.never_borrows).unwrap_or(logged.run_time));
             let job = Job { queue: Some(queue.into()), ..Job::new(key.clone(), namespace, key.as_str(), now, demand) };
-            self.planner.submit(job.clone());
-            self.present.insert(key, (index, job));
+            self.present.insert(key.clone(), Present { index, logged, job, stretch });
+            self.enqueue(&key, now);
         }
         Ok(())
+    }
+
+    fn enqueue(&mut self, key: &JobKey, now: Time) {
+        if !self.give_up_if_too_long(key, now)
+            && let Some(present) = self.present.get(key)
+        {
+            self.planner.submit(present.job.clone());
+        }
+    }
+
+    /// A job may have missed the last gap that it fitted. It would wait beside the windows for ever.
+    fn give_up_on_oldest(&mut self, now: Time) -> bool {
+        let oldest = self.present.keys().next().filter(|_| self.machine.jobs() == 0).cloned();
+        oldest.is_some_and(|oldest| self.give_up_if_too_long(&oldest, now))
+    }
+
+    fn give_up_if_too_long(&mut self, key: &JobKey, now: Time) -> bool {
+        let is_too_long = self.present.get(key).is_some_and(|it| self.diary.leaves_no_gap(&it.job, it.stretch, now));
+        is_too_long && self.give_up(key, NO_GAP.to_owned())
+    }
+
+    /// Takes a job out of the queue. Returns whether it was there.
+    fn give_up(&mut self, key: &JobKey, cause: String) -> bool {
+        self.planner.remove(key);
+        self.present.remove(key).inspect(|it| self.report.count_unstarted(&it.logged, cause)).is_some()
     }
 
     /// Carries out one plan. Returns whether that gave the planner something new to work with.
@@ -151,29 +165,23 @@ impl Replay<'_> {
         for decision in self.planner.plan(now, usize::MAX) {
             match decision {
                 Decision::Admit { job, .. } => {
-                    if let Some(&(index, _)) = self.present.get(&job) {
-                        self.machine.start(index, &self.trace.jobs[index], now);
+                    if let Some(present) = self.present.get(&job) {
+                        self.machine.start(present.index, &present.logged, now);
                     }
                 }
                 Decision::Preempt { victim, .. } => {
-                    if let Some((index, job)) = self.present.get(&victim)
-                        && let Some(start) = self.machine.stop(*index)
+                    if let Some(present) = self.present.get(&victim)
+                        && let Some(start) = self.machine.stop(present.index)
                     {
-                        self.report.count_displaced(&self.trace.jobs[*index], Window { start, end: now });
-                        self.planner.submit(job.clone());
+                        self.report.count_displaced(&present.logged, Window { start, end: now });
+                        self.enqueue(&victim, now);
                         has_news = true;
                     }
                 }
             }
         }
         for (job, reason) in self.planner.take_changed_reasons(usize::MAX) {
-            if !reason.passes_by_itself()
-                && let Some((index, _)) = self.present.remove(&job)
-            {
-                self.report.count_unstarted(&self.trace.jobs[index], reason.to_string());
-                self.planner.remove(&job);
-                has_news = true;
-            }
+            has_news |= !reason.passes_by_itself() && self.give_up(&job, reason.to_string());
         }
         has_news
     }
@@ -188,9 +196,9 @@ impl Replay<'_> {
     }
 
     fn into_report(mut self) -> Report {
-        for (index, _) in self.present.values() {
+        for present in self.present.values() {
             let cause = "The job still waited when nothing was left to happen".to_owned();
-            self.report.count_unstarted(&self.trace.jobs[*index], cause);
+            self.report.count_unstarted(&present.logged, cause);
         }
         self.report.windows = self.machine.windows;
         self.report.windows_on_time = self.machine.windows - self.machine.windows_missed;

@@ -16,6 +16,8 @@ pub struct Report {
     pub max_wait: f64,
     /// The jobs that could never start.
     pub unstarted: Vec<Unstarted>,
+    /// How many jobs stated no limit, and were cut to their queue's.
+    pub cut: usize,
     /// How many times a running job was stopped, to run again from its start.
     pub displacements: usize,
     /// How many windows of reservations opened.
@@ -51,6 +53,7 @@ impl Report {
             jobs: 0,
             max_wait: 0.0,
             unstarted: Vec::new(),
+            cut: 0,
             displacements: 0,
             windows: 0,
             windows_on_time: 0,

@@ -1,16 +1,21 @@
 //! What a log is replayed on: the size of the machine, its queues, and what is reserved.
 
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 
 use roadstead_planner::{
-    Backfill, ClusterQueue, Flavor, FlavorQuota, LabelSelector, LocalQueue, QueueingStrategy, QuotaConfig,
-    ResourceGroup, Resources, Time, Window,
+    Backfill, Cluster, ClusterQueue, Flavor, FlavorQuota, LabelSelector, LocalQueue, Node, Options, PODS, Planner,
+    QueueingStrategy, QuotaConfig, ResourceGroup, Resources, Time, Window,
 };
 
 use crate::Owner;
 
 /// The LocalQueue of jobs that have none of their own.
 const DEFAULT: &str = "default";
+
+/// The name of the one cluster, and of its one node.
+pub(crate) const MACHINE: &str = "machine";
 
 /// Everything about a replay but the jobs.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +32,7 @@ pub struct Setup {
     pub queue_by: QueueBy,
     /// The reservations, which are booked in this order before any job arrives.
     pub bookings: Vec<Booking>,
-    /// Whether jobs stay out of reserved room that they might have to give back.
+    /// Whether jobs that state a time limit stay out of reserved room that they might have to give back.
     pub no_borrowing: bool,
 }
 
@@ -58,7 +63,7 @@ pub enum QueueBy {
 }
 
 /// A reservation, whose owner is taken to use all of every window.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Booking {
     /// Its name.
     pub name: String,
@@ -66,8 +71,20 @@ pub struct Booking {
     pub queue: Option<(String, String)>,
     /// How many processors it holds.
     pub processors: u32,
-    /// When, in order and without overlap.
-    pub windows: Vec<Window>,
+    /// When.
+    pub windows: Arc<dyn Windows>,
+}
+
+/// The windows of a reservation. They may repeat for ever, since nobody knows beforehand how long a replay lasts.
+pub trait Windows: fmt::Debug {
+    /// Those that overlap `span`: whole, in order and without overlap.
+    fn within(&self, span: Window) -> Vec<Window>;
+}
+
+impl Windows for Vec<Window> {
+    fn within(&self, span: Window) -> Vec<Window> {
+        self.iter().copied().filter(|window| window.overlaps(span)).collect()
+    }
 }
 
 /// Why a log cannot be replayed on a [`Setup`].
@@ -112,13 +129,33 @@ impl Setup {
         self.policy.or(self.quota.is_none().then(Policy::default))
     }
 
+    /// A planner that knows the machine and its queues.
+    pub(crate) fn planner(&self) -> Planner {
+        // A simulated job is gone the moment that it is told to stop.
+        let mut planner = Planner::new(Options { margin: Duration::ZERO, ..Options::default() });
+        let mut allocatable = cpus(self.processors);
+        allocatable.set(PODS, self.processors.into());
+        planner.put_cluster(Cluster::new(MACHINE));
+        planner.put_node(&MACHINE.into(), Node { name: MACHINE.into(), allocatable, ready: true, ..Node::default() });
+        planner.set_quota(self.effective_quota());
+        planner
+    }
+
+    /// The time limit that a LocalQueue gives to the jobs that state none.
+    pub(crate) fn default_limit(&self, namespace: &str, queue: &str) -> Option<Duration> {
+        let quota = self.quota.as_ref()?;
+        let local = quota.local_queues.get(&(namespace.to_owned(), queue.to_owned()))?;
+        let policy = quota.cluster_queues.get(&local.cluster_queue)?.time;
+        policy.default_time_limit.into_iter().chain(policy.max_time_limit).min()
+    }
+
     /// The quota as the planner is given it. The machine is of one kind and a log has no namespaces, so whatever
     /// selects nodes or namespaces is left out.
-    pub(crate) fn effective_quota(&self) -> QuotaConfig {
+    fn effective_quota(&self) -> QuotaConfig {
         let mut quota = self.quota.clone().unwrap_or_else(|| self.whole_machine());
         for queue in quota.cluster_queues.values_mut() {
             queue.namespace_selector = Some(LabelSelector::default());
-            // Every window is booked at the start, however far ahead it is.
+            // Windows are booked at least a year ahead.
             queue.time.max_reservation_lead = None;
             self.common_policy().inspect(|policy| policy.apply(queue));
         }

@@ -59,12 +59,19 @@ pub struct TraceJob {
     pub submitted: Duration,
     /// The processors that it asked for, or else those that it was given.
     pub processors: u32,
-    /// The time that it asked for.
-    pub time_limit: Duration,
+    /// The time that it asked for, if it did.
+    pub time_limit: Option<Duration>,
     /// The time that it took, which is at most its limit.
     pub run_time: Duration,
     /// Whose it is.
     pub owner: Owner,
+}
+
+impl TraceJob {
+    /// Ends it at `limit`. Returns whether it would have run on.
+    pub(crate) fn cut_to(&mut self, limit: Option<Duration>) -> bool {
+        limit.filter(|limit| *limit < self.run_time).inspect(|limit| self.run_time = *limit).is_some()
+    }
 }
 
 /// The numbers by which a log says whose a job is.
@@ -87,8 +94,6 @@ pub struct Dropped {
     pub no_submit_time: usize,
     /// It has no run time.
     pub no_run_time: usize,
-    /// It has no time asked.
-    pub no_time_limit: usize,
     /// It has no processors.
     pub no_processors: usize,
 }
@@ -99,12 +104,11 @@ impl Dropped {
         self.by_cause().iter().map(|(count, _)| count).sum()
     }
 
-    fn by_cause(&self) -> [(usize, &'static str); 5] {
+    fn by_cause(&self) -> [(usize, &'static str); 4] {
         [
             (self.partial, "for part of a job"),
             (self.no_submit_time, "with no submit time"),
             (self.no_run_time, "with no run time"),
-            (self.no_time_limit, "with no time asked"),
             (self.no_processors, "with no processors"),
         ]
     }
@@ -176,16 +180,15 @@ impl Trace {
         let processors = [record.whole(8)?, record.whole(5)?].into_iter().flatten().find(|count| *count > 0);
         let owner = Owner { user: record.whole(12)?, group: record.whole(13)?, queue: record.whole(15)? };
         let is_partial = matches!(record.whole(11)?, Some(2..=4));
-        let count = match (submitted, run_time, time_limit, processors) {
+        let count = match (submitted, run_time, processors) {
             _ if is_partial => &mut self.dropped.partial,
             (None, ..) => &mut self.dropped.no_submit_time,
             (_, None, ..) => &mut self.dropped.no_run_time,
-            (_, _, None, _) => &mut self.dropped.no_time_limit,
             (.., None) => &mut self.dropped.no_processors,
-            (Some(submitted), Some(run_time), Some(time_limit), Some(processors)) => {
-                self.cut += usize::from(run_time > time_limit);
-                let run_time = run_time.min(time_limit);
-                self.jobs.push(TraceJob { line, submitted, processors, time_limit, run_time, owner });
+            (Some(submitted), Some(run_time), Some(processors)) => {
+                let mut job = TraceJob { line, submitted, processors, time_limit, run_time, owner };
+                self.cut += usize::from(job.cut_to(time_limit));
+                self.jobs.push(job);
                 return Ok(());
             }
         };
@@ -267,7 +270,7 @@ mod tests {
     fn a_log_reads_the_same_however_it_was_saved() {
         let clean = format!("; MaxProcs: 8\n\n{JOB}\n");
         let trace = Trace::parse(&clean).unwrap();
-        let [submitted, run_time, time_limit] = [10, 60, 100].map(Duration::from_secs);
+        let ([submitted, run_time], time_limit) = ([10, 60].map(Duration::from_secs), Some(Duration::from_secs(100)));
         let owner = Owner { user: Some(7), group: Some(8), queue: Some(9) };
         assert_eq!(trace.jobs, [TraceJob { line: 3, submitted, processors: 2, time_limit, run_time, owner }]);
         for saved in [
@@ -307,8 +310,8 @@ mod tests {
         ];
         let trace = Trace::parse(&lines.concat()).unwrap();
         let jobs = trace.jobs.iter().map(|it| (it.submitted.as_millis(), it.run_time.as_secs(), it.processors));
-        assert_eq!(jobs.collect::<Vec<_>>(), [(10_000, 100, 2), (30_500, 60, 4)]);
-        let dropped = Dropped { partial: 1, no_submit_time: 1, no_run_time: 1, no_time_limit: 1, no_processors: 1 };
+        assert_eq!(jobs.collect::<Vec<_>>(), [(10_000, 100, 2), (10_000, 60, 2), (30_500, 60, 4)]);
+        let dropped = Dropped { partial: 1, no_submit_time: 1, no_run_time: 1, no_processors: 1 };
         assert_eq!((trace.cut, trace.dropped), (1, dropped));
     }
 

@@ -18,6 +18,7 @@ pub struct Simulation {
     pub(super) processors: u32,
     jobs_dropped: usize,
     jobs_cut: usize,
+    jobs_without_limit: usize,
     jobs_never_started: usize,
     displacements: usize,
     lost_share: f64,
@@ -39,7 +40,8 @@ impl Simulation {
             policy: setup.common_policy().as_ref().map(Policy::to_string),
             processors: setup.processors,
             jobs_dropped: trace.dropped.total(),
-            jobs_cut: trace.cut,
+            jobs_cut: trace.cut + report.cut,
+            jobs_without_limit: trace.jobs.iter().filter(|job| job.time_limit.is_none()).count(),
             jobs_never_started: report.unstarted.iter().map(|unstarted| unstarted.jobs).sum(),
             displacements: report.displacements,
             lost_share: report.lost_share(),
@@ -67,7 +69,8 @@ impl Simulation {
             ("Reservations:", (self.windows > 0).then_some(reserved)),
             ("Displaced:", (self.displacements > 0).then_some(displaced)),
             ("Never started:", (self.jobs_never_started > 0).then(|| counted(self.jobs_never_started, "job"))),
-            ("Cut:", (self.jobs_cut > 0).then(|| format!("{}, to the time asked", counted(self.jobs_cut, "job")))),
+            ("No time asked:", (self.jobs_without_limit > 0).then(|| counted(self.jobs_without_limit, "job"))),
+            ("Cut:", (self.jobs_cut > 0).then(|| format!("{}, to the time limit", counted(self.jobs_cut, "job")))),
             ("Dropped:", (self.jobs_dropped > 0).then(|| self.dropped.to_string())),
         ])
     }

@@ -70,6 +70,32 @@ async fn a_later_reservation_is_moved_onto_the_log_and_drawn() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_repeating_reservation_lasts_until_the_backlog_has_drained() -> Result<()> {
+    let job = "1 0 -1 36000 -1 -1 -1 10 36000 -1 1 1 1 -1 -1 -1 -1 -1\n";
+    let daily = CLASS.replace("every: Week", "every: Day");
+    let text = simulate("log --processors 10 -f -", job.repeat(40).as_bytes(), &daily).await?.0.success();
+    assert!(text.contains("20 of 20 windows on time"), "{text}");
+
+    let once = CLASS.replace("  repeat:", "  # repeat:");
+    let (outcome, _) = simulate("log --processors 10 -f -", job.as_bytes(), &once).await?;
+    assert!(outcome.stderr.contains("`class` has no window in the replay, from 1970-01-01"), "{outcome:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn jobs_that_asked_for_no_time_get_the_limit_of_their_queue() -> Result<()> {
+    let log = "1 0 -1 100 6 -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1\n".repeat(2);
+    let limit = r#""metadata":{"annotations":{"roadstead.dev/default-time-limit":"1m"},"#;
+    for (quota, wait, cut) in [(quota(), 100.0, 0), (quota().replace(r#""metadata":{"#, limit), 60.0, 2)] {
+        let (outcome, _) = simulate("log --processors 10 -f - -o json", log.as_bytes(), &quota).await?;
+        let report: Value = serde_json::from_str(&outcome.success())?;
+        let figures = ["jobs", "jobs_without_limit", "max_wait_s", "jobs_cut"].map(|figure| &report[figure]);
+        assert_eq!(json!(figures), json!([2, 2, wait, cut]));
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn jobs_go_to_the_queues_of_their_groups() -> Result<()> {
     let (outcome, _) = simulate("log -f - -o json", LOG.as_bytes(), &quota()).await?;
     assert!(outcome.stderr.contains("1 job could never start, the first on line 7"), "{outcome:?}");

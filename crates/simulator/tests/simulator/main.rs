@@ -3,6 +3,8 @@
 mod kth;
 mod small;
 
+use std::sync::Arc;
+
 use roadstead_planner::{Time, Window};
 use roadstead_simulator::{Booking, Report, Setup, SetupError, Trace};
 
@@ -17,6 +19,6 @@ fn class(processors: u32, windows: impl IntoIterator<Item = (i64, i64)>) -> Book
         name: "class".into(),
         queue: Some(("lab".into(), "teaching".into())),
         processors,
-        windows: windows.collect(),
+        windows: Arc::new(windows.collect::<Vec<_>>()),
     }
 }

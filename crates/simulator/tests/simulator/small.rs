@@ -1,11 +1,16 @@
 //! Logs of a few jobs on ten processors.
 
+use std::sync::Arc;
+
 use anyhow::Result;
-use roadstead_simulator::{Policy, Setup, SetupError, Trace};
+use roadstead_planner::{Time, Window};
+use roadstead_simulator::{Booking, Policy, Setup, SetupError, Trace, Windows};
 
 use crate::{class, replay};
 
-/// Each job is its submit time, run time, processors and time asked.
+const HOUR: u64 = 3600;
+
+/// Each job is its submit time, run time, processors and time asked, which is 0 if it asked for none.
 fn trace(jobs: &[[u64; 4]]) -> Result<Trace> {
     let line = |[submitted, run, processors, asked]: &[u64; 4]| {
         format!("1 {submitted} -1 {run} -1 -1 -1 {processors} {asked} -1 1 1 1 -1 -1 -1 -1 -1\n")
@@ -15,6 +20,23 @@ fn trace(jobs: &[[u64; 4]]) -> Result<Trace> {
 
 fn machine(policy: Policy) -> Setup {
     Setup { processors: 10, policy: Some(policy), ..Setup::default() }
+}
+
+/// From 09:00 to 12:00 on every day but the first so many, for ever.
+#[derive(Debug)]
+struct Mornings(i64);
+
+impl Windows for Mornings {
+    fn within(&self, span: Window) -> Vec<Window> {
+        const HOUR: i64 = 3_600_000;
+        let morning = |day| Window { start: Time((day * 24 + 9) * HOUR), end: Time((day * 24 + 12) * HOUR) };
+        (self.0..=span.end.0 / (24 * HOUR)).map(morning).filter(|window| window.overlaps(span)).collect()
+    }
+}
+
+fn with_mornings(from_day: i64, policy: Policy) -> Setup {
+    let class = Booking { windows: Arc::new(Mornings(from_day)), ..class(4, []) };
+    Setup { bookings: vec![class], no_borrowing: true, ..machine(policy) }
 }
 
 #[test]
@@ -77,6 +99,58 @@ fn a_borrower_that_is_still_there_runs_again_from_its_start() -> Result<()> {
         assert_eq!((report.max_wait, report.displacements), (wait, displacements), "{run_time} {no_borrowing}");
         assert_eq!(report.windows_on_time, usize::from(wait > 0.0));
         assert_eq!(report.lost_share(), displacements as f64 * 8000.0 / 35_000.0);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_class_goes_on_for_as_long_as_the_backlog() -> Result<()> {
+    // Two such jobs fit between two mornings, and one of 11 hours. The longer backlog outlasts what is first booked.
+    for (jobs, hours, days) in [(40, 10, 20), (800, 11, 800)] {
+        let trace = trace(&vec![[0, hours * HOUR, 10, hours * HOUR]; jobs])?;
+        let report = replay(&trace, &with_mornings(0, Policy::Fifo))?;
+        assert_eq!((report.jobs, report.windows, report.windows_on_time), (jobs, days, days));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_job_that_fits_between_no_two_windows_is_reported_and_holds_up_no_other() -> Result<()> {
+    let small = [1, HOUR, 1, HOUR];
+    let cases = [
+        ("it asks for too long", 0, vec![[0, HOUR, 7, 22 * HOUR], small], (1, vec![1])),
+        ("it just fits", 0, vec![[0, HOUR, 7, 21 * HOUR], small], (2, vec![])),
+        ("it fits beside the class", 0, vec![[0, 99 * HOUR, 6, 99 * HOUR], small], (2, vec![])),
+        ("it borrows, and would be stopped every day", 0, vec![[0, 22 * HOUR, 7, 0], small], (1, vec![1])),
+        ("it misses its only gap", 1, vec![[0, 30 * HOUR, 10, 30 * HOUR]; 2], (1, vec![2])),
+        ("it borrows, and misses its only gap", 1, vec![[0, 30 * HOUR, 10, 0]; 2], (1, vec![2])),
+    ];
+    for (name, from_day, jobs, expected) in cases {
+        for policy in [Policy::Fifo, Policy::BestEffort, Policy::Easy, Policy::Balanced] {
+            let report = replay(&trace(&jobs)?, &with_mornings(from_day, policy))?;
+            let too_long = report.unstarted.iter().filter(|it| it.cause.contains("between the windows"));
+            assert_eq!((report.jobs, too_long.map(|it| it.line).collect()), expected, "{name}, {policy}");
+            assert!(report.max_wait <= (12 * HOUR) as f64, "{name}, {policy}: {}", report.max_wait);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_long_job_waits_out_a_reservation_that_ends() -> Result<()> {
+    let term = class(4, (0..100).map(|day| (day * 86_400, day * 86_400 + 60)));
+    let setup = Setup { bookings: vec![term], no_borrowing: true, ..machine(Policy::Balanced) };
+    assert_eq!(replay(&trace(&[[0, HOUR, 10, 48 * HOUR]])?, &setup)?.max_wait, 99.0 * 86_400.0 + 60.0);
+    Ok(())
+}
+
+#[test]
+fn a_job_that_asked_for_no_time_has_no_limit() -> Result<()> {
+    // The third job would be gone long before the second is due, but nobody can know that.
+    let trace = trace(&[[0, 100, 6, 0], [1, 10, 10, 0], [2, 1, 4, 0]])?;
+    for policy in [Policy::Easy, Policy::Balanced] {
+        let report = replay(&trace, &machine(policy))?;
+        assert_eq!((report.jobs, report.max_wait), (3, 108.0), "{policy}");
     }
     Ok(())
 }

@@ -57,7 +57,8 @@ impl Log {
     pub fn span(&self) -> anyhow::Result<Window> {
         let jobs = &self.trace.jobs;
         let first = jobs.iter().map(|job| job.submitted).min().unwrap_or_default();
-        let last = jobs.iter().map(|job| job.submitted + job.time_limit).max().unwrap_or_default();
+        let last =
+            jobs.iter().map(|job| job.submitted + job.time_limit.unwrap_or(job.run_time)).max().unwrap_or_default();
         let [start, end] = [first, last].map(|offset| Timestamp::from_millisecond((self.start() + offset).0));
         Ok(Window { start: start?, end: end? })
     }

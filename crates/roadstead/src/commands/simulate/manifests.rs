@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use jiff::ToSpan as _;
+use jiff::{Timestamp, ToSpan as _};
 use k8s_openapi::Resource as _;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time as ApiTime;
-use roadstead_api::reservation::{self, Reservation, ReservationSpec, Window};
+use roadstead_api::reservation::{self, Reservation, ReservationSpec, Schedule, Window};
 use roadstead_api::{kueue, names};
 use roadstead_planner::{self as planner, QuotaConfig, Time, quantity};
-use roadstead_simulator::Booking;
+use roadstead_simulator::{Booking, Windows};
 use serde_json::Value;
 
 use super::log::Log;
@@ -60,19 +61,28 @@ impl Manifests {
 
     /// The reservations, on the log's dates and a machine of `processors`.
     pub fn bookings(&self, log: &Log, processors: u32) -> anyhow::Result<Vec<Booking>> {
-        let (span, mut bookings) = (log.span()?, Vec::new());
-        for (origin, reservation) in &self.reservations {
-            let booking = booking(reservation, span, processors);
-            let booking = booking.with_context(|| UserError::new(format!("cannot use {origin}")))?;
-            if booking.windows.is_empty() {
-                let [start, end] = [span.start, span.end].map(|time| time.strftime("%F").to_string());
-                output::warn(format_args!("{origin} is left out: it has no window in the log, from {start} to {end}"));
-            } else {
-                bookings.push(booking);
-            }
-        }
-        Ok(bookings)
+        let span = log.span()?;
+        let booking = |(origin, reservation): &(String, Reservation)| {
+            booking(reservation, span, processors).with_context(|| UserError::new(format!("cannot use {origin}")))
+        };
+        self.reservations.iter().map(booking).collect()
     }
+}
+
+/// The windows of a Reservation, in the planner's time.
+#[derive(Debug)]
+struct Scheduled(Schedule);
+
+impl Windows for Scheduled {
+    fn within(&self, span: planner::Window) -> Vec<planner::Window> {
+        let time = |at: Timestamp| Time(at.as_millisecond());
+        let windows = self.0.between(timestamp(span.start), timestamp(span.end)).into_iter();
+        windows.map(|it| planner::Window { start: time(it.start), end: time(it.end) }).collect()
+    }
+}
+
+pub fn timestamp(time: Time) -> Timestamp {
+    Timestamp::from_millisecond(time.0).unwrap_or(Timestamp::MAX)
 }
 
 /// Refuses a misspelt field, as the hub would.
@@ -91,15 +101,14 @@ fn strictly(object: &Value) -> anyhow::Result<Reservation> {
 fn booking(reservation: &Reservation, span: Window, machine: u32) -> anyhow::Result<Booking> {
     let Reservation { metadata, spec, .. } = reservation;
     spec.schedule()?;
-    let windows = moved_into(spec, span)?.schedule()?.between(span.start, span.end);
-    let time = |at: jiff::Timestamp| Time(at.as_millisecond());
+    let windows = Arc::new(Scheduled(moved_into(spec, span)?.schedule()?));
     let namespace = metadata.namespace.clone().unwrap_or_else(|| "default".to_owned());
     let queue = spec.queue_name.clone().unwrap_or_else(|| names::DEFAULT_QUEUE.to_owned());
     Ok(Booking {
         name: metadata.name.clone().unwrap_or_default(),
         queue: spec.maintenance.is_none().then_some((namespace, queue)),
         processors: if spec.maintenance.is_some() { machine } else { processors(spec)? },
-        windows: windows.into_iter().map(|it| planner::Window { start: time(it.start), end: time(it.end) }).collect(),
+        windows,
     })
 }
 

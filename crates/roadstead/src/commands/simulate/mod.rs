@@ -12,7 +12,7 @@ use roadstead_api::reservation;
 use roadstead_simulator::{Policy, QueueBy, Report, Setup, SetupError, Trace};
 
 use self::log::Log;
-use self::manifests::Manifests;
+use self::manifests::{Manifests, timestamp};
 use crate::error::UserError;
 use crate::output::{self, DataFormat};
 use crate::render::{self, Simulation};
@@ -33,7 +33,7 @@ pub struct Args {
     /// With quota, the field of the log that names a job's LocalQueue, as in `group-3`; the rest go to `default`
     #[arg(long, value_name = "FIELD", default_value = "group")]
     queue_by: Field,
-    /// Let jobs start in reserved room that they might have to give back, although each has a time limit
+    /// Let jobs start in reserved room that they might have to give back, although they have a time limit
     #[arg(long)]
     borrow: bool,
     /// Draw use, reservations and waiting over time in this file
@@ -76,6 +76,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         output::warn(format_args!("{jobs} could never start, the first on line {line}. {cause}"));
     }
     ensure!(report.jobs > 0, UserError::new("no job could start, so there is nothing to measure"));
+    for booking in setup.bookings.iter().filter(|booking| booking.windows.within(report.span).is_empty()) {
+        let [start, end] = [report.span.start, report.span.end].map(|time| timestamp(time).strftime("%F"));
+        output::warn(format_args!("reservation `{}` has no window in the replay, from {start} to {end}", booking.name));
+    }
     let simulation = Simulation::new(&log.trace, &setup, &report);
     if let Some(path) = &args.svg {
         let zone = log.time_zone().map_or(TimeZone::UTC, |zone| zone.unwrap_or_else(utc_in_place_of));
