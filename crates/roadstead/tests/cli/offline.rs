@@ -24,6 +24,22 @@ async fn flags_make_a_whole_reservation() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_reservation_that_most_pods_could_not_join_gets_a_warning() -> Result<()> {
+    let warning =
+        |what, flags| format!("warning: no {what} is reserved, so a pod that requests any cannot join; pass {flags}\n");
+    for (room, expected) in [
+        ("--gpu 1", warning("cpu or memory", "`--cpu` and `--memory`")),
+        ("--cpu 1", warning("memory", "`--memory`")),
+        ("--gpu 1 --cpu 1 --memory 1Gi", String::new()),
+        ("--maintenance n1", String::new()),
+    ] {
+        let outcome = run(&mut roadstead(&format!("reserve a --dry-run --start +1h --for 1h {room}")), "").await?;
+        assert_eq!((outcome.status, outcome.stderr), (0, expected), "{room}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn bad_input_exits_with_1_and_names_the_cause() -> Result<()> {
     for (arguments, cause) in [
         ("submit", "required arguments"),

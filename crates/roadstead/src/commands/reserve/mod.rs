@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, bail};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use roadstead_api::reservation::{Phase, Reservation, ReservationStatus};
+use roadstead_api::reservation::{Phase, Reservation, ReservationSpec, ReservationStatus};
 use roadstead_api::{duration, names};
 use roadstead_runtime::{ApiError, Propagation, Raw, Resource, Scope, Store, Watches};
 use tokio::sync::Notify;
@@ -48,6 +48,7 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (name, zone) = (&args.name, args.zone.get());
     let mut reservation = Reservation::new("", name, spec::spec(&args.time, &args.room, Timestamp::now(), &zone)?);
+    warn_of_what_is_not_reserved(&reservation.spec);
     if args.dry_run {
         reservation.metadata.namespace.clone_from(&args.hub.namespace);
         return output::print(args.output.unwrap_or(DataFormat::Yaml).render(&reservation)?);
@@ -70,6 +71,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Some(format) => format.render(&*decided)?,
         None => render::booking(&decided, &Timestamp::now().to_zoned(zone)),
     })
+}
+
+/// Work may not request a resource that the slots lack, and most pods request these two.
+fn warn_of_what_is_not_reserved(spec: &ReservationSpec) {
+    let is_missing = |resource: &&str| spec.pod_sets.iter().any(|set| !set.requests.contains_key(*resource));
+    let missing: Vec<_> = ["cpu", "memory"].into_iter().filter(is_missing).collect();
+    if !missing.is_empty() {
+        let (resources, flags) = (missing.join(" or "), missing.join("` and `--"));
+        output::warn(format_args!(
+            "no {resources} is reserved, so a pod that requests any cannot join; pass `--{flags}`"
+        ));
+    }
 }
 
 fn not_created(error: ApiError, name: &str) -> anyhow::Error {
