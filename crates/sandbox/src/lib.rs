@@ -31,6 +31,7 @@ mod supervisor;
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+pub use containers::HostImage;
 pub use control::{ClusterStatus, Link, Status};
 pub use control_plane::{Components, ControlPlane, ControlPlaneOptions, Durability};
 pub use folder::default_dir;

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 use anyhow::{Context, Error, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::Durability;
+use crate::{Durability, HostImage};
 
 /// The name of the first cluster. The others are `member-1`, `member-2` and so on.
 pub const HUB: &str = "hub";
@@ -31,6 +31,8 @@ pub struct Options {
     pub nodes: Option<Nodes>,
     /// The nodes of each cluster.
     pub shape: NodeShape,
+    /// Images for pods in containers, beside the stand-in for `busybox`.
+    pub images: Vec<HostImage>,
     /// How much faster than written simulated pods sleep.
     pub time_scale: TimeScale,
     /// Whether etcd waits for the disk.
@@ -48,6 +50,7 @@ impl Options {
             members: 2,
             nodes: None,
             shape: NodeShape::default(),
+            images: Vec::new(),
             time_scale: TimeScale::default(),
             durability: Durability::default(),
             lifetime: Lifetime::WithOwner,

@@ -135,7 +135,7 @@ impl Fleet {
     async fn start(options: &Options, folder: &Folder) -> Result<Self> {
         let network = if options.nodes == Some(Nodes::Containers) {
             mounts::protect_host()?;
-            Some(Network::create()?)
+            Some(Network::create(&options.images)?)
         } else {
             None
         };

@@ -152,6 +152,7 @@ impl Up {
             supervisor: env::current_exe().context("cannot find this program's own path")?,
             dir,
             members: self.members,
+            images: Vec::new(),
             nodes: self.nodes.map(|kind| match kind {
                 NodeKind::Containers => Nodes::Containers,
                 NodeKind::Simulated => Nodes::Simulated,

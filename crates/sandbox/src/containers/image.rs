@@ -1,6 +1,6 @@
 //! The stand-in container image: this machine's static BusyBox in one layer, built in memory.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{collections::BTreeMap, fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use axum::body::Bytes;
@@ -21,7 +21,7 @@ pub(super) struct Blob {
 }
 
 impl Blob {
-    fn new(content: impl Into<Bytes>) -> Self {
+    pub fn new(content: impl Into<Bytes>) -> Self {
         let content = content.into();
         let digest = format!("sha256:{}", files::hex(digest::digest(&digest::SHA256, &content).as_ref()));
         Self { digest, content }
@@ -71,6 +71,17 @@ pub(super) fn busybox() -> Result<(PathBuf, Vec<u8>)> {
 
 /// A root file system with BusyBox under the name of each of its commands.
 pub(super) fn busybox_layer() -> Result<Blob> {
+    Ok(Blob::new(busybox_files(&BTreeMap::new())?.into_inner()?))
+}
+
+/// The same, unfinished, with more users by name and id. Each has a group of the same name and id.
+pub(super) fn busybox_files(users: &BTreeMap<String, u32>) -> Result<Builder<Vec<u8>>> {
+    let mut passwd = "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n".to_owned();
+    let mut group = "root:x:0:\nnogroup:x:65534:\n".to_owned();
+    for (name, id) in users {
+        passwd += &format!("{name}:x:{id}:{id}::/tmp:/bin/sh\n");
+        group += &format!("{name}:x:{id}:\n");
+    }
     let (path, program) = busybox()?;
     let commands = String::from_utf8(Command::new(path).arg("--list").output()?.stdout)?;
 
@@ -84,8 +95,8 @@ pub(super) fn busybox_layer() -> Result<Blob> {
         ("bin/busybox", 0o755, &program),
         // Manifests written for Ubuntu call bash, mostly for what any shell does.
         ("bin/bash", 0o755, b"#!/bin/sh\nexec /bin/sh \"$@\"\n"),
-        ("etc/passwd", 0o644, b"root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/:/bin/false\n"),
-        ("etc/group", 0o644, b"root:x:0:\nnogroup:x:65534:\n"),
+        ("etc/passwd", 0o644, passwd.as_bytes()),
+        ("etc/group", 0o644, group.as_bytes()),
     ];
     for (path, mode, content) in files {
         layer.append_data(&mut header(EntryType::Regular, mode, content.len()), path, content)?;
@@ -94,10 +105,10 @@ pub(super) fn busybox_layer() -> Result<Blob> {
         layer.append_link(&mut header(EntryType::Symlink, 0o777, 0), format!("bin/{command}"), "busybox")?;
     }
     layer.append_link(&mut header(EntryType::Symlink, 0o777, 0), "usr/bin", "../bin")?;
-    Ok(Blob::new(layer.into_inner()?))
+    Ok(layer)
 }
 
-fn header(kind: EntryType, mode: u32, size: usize) -> Header {
+pub(super) fn header(kind: EntryType, mode: u32, size: usize) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(kind);
     header.set_mode(mode);

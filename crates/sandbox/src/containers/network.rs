@@ -17,7 +17,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Machine, machine::run, registry};
+use super::{HostImage, Machine, machine::run, registry};
 use crate::{Link, control_plane::SERVICE_RANGE};
 
 const ROUTER: u8 = 254;
@@ -36,11 +36,11 @@ pub(crate) struct Subnet {
 }
 
 impl Network {
-    pub fn create() -> Result<Self> {
+    pub fn create(images: &[HostImage]) -> Result<Self> {
         let router = Machine::networked(Ipv4Addr::UNSPECIFIED)?;
         forward_packets(&router)?;
         ip(&router, "link set lo up")?;
-        registry::spawn(router.listen(SocketAddr::from((Ipv4Addr::UNSPECIFIED, REGISTRY_PORT)))?)?;
+        registry::spawn(router.listen(SocketAddr::from((Ipv4Addr::UNSPECIFIED, REGISTRY_PORT)))?, images)?;
         Ok(Self { router: Arc::new(router) })
     }
 

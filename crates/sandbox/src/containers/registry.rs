@@ -1,7 +1,8 @@
 //! The registry that nodes use in place of every other. It serves the stand-in image under a few well-known names,
 //! with any tag, so that manifests which always pull `busybox` or `ubuntu` run with no way out of the sandbox.
+//! It also serves each [`HostImage`] under its own name.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 use axum::{
@@ -13,7 +14,10 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use super::image::{self, Blob, Image, MANIFEST_TYPE};
+use super::{
+    HostImage,
+    image::{self, Blob, Image, MANIFEST_TYPE},
+};
 
 /// The image that holds each pod's namespaces.
 pub(super) const PAUSE_IMAGE: &str = "sandbox.invalid/pause:latest";
@@ -21,12 +25,15 @@ pub(super) const PAUSE_IMAGE: &str = "sandbox.invalid/pause:latest";
 struct Images {
     shell: Image,
     pause: Image,
+    assembled: HashMap<String, Image>,
 }
 
 /// Serves for as long as the runtime lasts.
-pub(super) fn spawn(listener: TcpListener) -> Result<()> {
+pub(super) fn spawn(listener: TcpListener, wanted: &[HostImage]) -> Result<()> {
+    let assemble = |image: &HostImage| Ok((image.name.clone(), Image::new(&image.layer()?, &["sh"])));
+    let assembled = wanted.iter().map(assemble).collect::<Result<_>>()?;
     let layer = image::busybox_layer()?;
-    let images = Images { shell: Image::new(&layer, &["sh"]), pause: Image::new(&layer, &["sleep", "inf"]) };
+    let images = Images { shell: Image::new(&layer, &["sh"]), pause: Image::new(&layer, &["sleep", "inf"]), assembled };
     let router = Router::new().route("/v2/{*path}", get(pull)).with_state(Arc::new(images));
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(())
@@ -43,6 +50,7 @@ impl Images {
         let mut parts = path.rsplit('/');
         let (reference, kind, name) = (parts.next()?, parts.next()?, parts.next()?);
         let image = match name {
+            _ if let Some(image) = self.assembled.get(name) => image,
             "alpine" | "busybox" | "ubuntu" => &self.shell,
             "pause" => &self.pause,
             _ => return None,
