@@ -41,6 +41,11 @@ impl Controller {
     /// Starts `roadstead` beside the hub's API server, with the controller's account in `KUBECONFIG`. Its listeners
     /// take free ports unless `arguments` say otherwise.
     pub fn spawn(testbed: &Arc<Testbed>, arguments: &[&str]) -> Result<Self> {
+        Self::spawn_with(testbed, arguments, &[])
+    }
+
+    /// Like [`spawn`](Self::spawn), with more environment variables. They may give another `KUBECONFIG`.
+    pub fn spawn_with(testbed: &Arc<Testbed>, arguments: &[&str], variables: &[(&str, &str)]) -> Result<Self> {
         let log = testbed.new_log();
         let file = File::create(&log)?;
         let mut command = Command::from(testbed.sandbox.command(binary()?)?);
@@ -48,6 +53,7 @@ impl Controller {
         for listener in ["HEALTH", "METRICS", "WEBHOOK", "KUBELET", "SSH"] {
             command.env(format!("ROADSTEAD_{listener}_LISTEN"), "127.0.0.1:0");
         }
+        command.envs(variables.iter().copied());
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).kill_on_drop(true);
         Ok(Self { process: command.spawn()?, log, testbed: testbed.clone() })
     }

@@ -35,6 +35,11 @@ pub fn rights(components: &[Component], namespace: &str) -> Rights {
 
 /// Runs until a signal, or until the Lease is lost.
 pub async fn run(settings: Settings) -> Result<()> {
+    host(settings, start).await
+}
+
+/// Like [`run`], with whatever `start` starts in place of the components.
+pub async fn host<T>(settings: Settings, start: impl AsyncFnOnce(&Process) -> Result<T>) -> Result<()> {
     logging::init(&settings.log_level, settings.log_format).context(UserError::new("cannot start logging"))?;
     let (shutdown, health, metrics) = (Shutdown::on_signals()?, Health::new(), Metrics::new(VERSION));
     let starting = health.hold("start-up");
