@@ -8,6 +8,7 @@
 //! | [`workload`] | `workload.codeflare.dev` |
 //! | [`quota`] | `quota.codeflare.dev` |
 //! | [`legacy`] | `mcad.ibm.com` and `ibm.com`, the older names of the last two |
+//! | [`admiralty`] | `multicluster.admiralty.io` |
 //!
 //! The schemas are strict and the Rust types are lenient: every field has a default, so an odd object can be read and
 //! told what is wrong with it. As in Go, a field at its zero value is left out when written. To clear one, replace the
@@ -15,6 +16,7 @@
 
 #![warn(missing_docs)]
 
+pub mod admiralty;
 mod definition;
 pub mod duration;
 pub mod kueue;

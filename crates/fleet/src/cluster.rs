@@ -158,6 +158,11 @@ impl Cluster {
         self.link.as_ref().map(|link| &link.watches)
     }
 
+    /// The UID of its `kube-system` namespace, by which other credentials are known to lead to the same cluster.
+    pub fn identity(&self) -> Option<&str> {
+        self.link.as_ref().map(|link| link.identity.as_str())
+    }
+
     /// Whether it is the cluster that Roadstead runs against.
     pub fn is_hub(&self) -> bool {
         self.name.as_str() == HUB

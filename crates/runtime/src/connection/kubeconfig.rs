@@ -60,7 +60,7 @@ fn default_files() -> Vec<PathBuf> {
     files
 }
 
-pub(super) async fn from_text(text: &str, trust: Trust) -> anyhow::Result<Config> {
+pub(super) async fn from_text(text: &str, context: Option<&str>, trust: Trust) -> anyhow::Result<Config> {
     ensure!(text.len() <= LARGEST_KUBECONFIG, "the kubeconfig is larger than 1 MiB");
     let kubeconfig = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}'))
         .map_err(without_content)
@@ -73,7 +73,7 @@ pub(super) async fn from_text(text: &str, trust: Trust) -> anyhow::Result<Config
              put a token or a client certificate, and the certificate authority, in the kubeconfig itself"
         );
     }
-    select(kubeconfig, None).await
+    select(kubeconfig, context).await
 }
 
 fn outside_reference(kubeconfig: &Kubeconfig) -> Option<&'static str> {
@@ -153,7 +153,7 @@ mod tests {
     }
 
     async fn refusal(text: &str, trust: Trust) -> String {
-        format!("{:#}", from_text(text, trust).await.unwrap_err())
+        format!("{:#}", from_text(text, None, trust).await.unwrap_err())
     }
 
     #[tokio::test]
@@ -180,7 +180,7 @@ mod tests {
     #[tokio::test]
     async fn a_file_saved_on_windows_reads_the_same() {
         let text = format!("\u{feff}{}", kubeconfig("", "token: t").replace('\n', "\r\n"));
-        assert_eq!(from_text(&text, Trust::Tenant).await.unwrap().default_namespace, "team");
+        assert_eq!(from_text(&text, None, Trust::Tenant).await.unwrap().default_namespace, "team");
 
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();

@@ -112,7 +112,17 @@ impl Connection {
 
     /// Uses the current context of a kubeconfig, or its only one. Nothing is sent yet.
     pub async fn from_kubeconfig(text: &str, trust: Trust, options: ClientOptions) -> anyhow::Result<Self> {
-        Self::open(kubeconfig::from_text(text, trust).await?, options).await
+        Self::from_kubeconfig_context(text, None, trust, options).await
+    }
+
+    /// Like [`from_kubeconfig`](Self::from_kubeconfig), but uses `context` if it is given.
+    pub async fn from_kubeconfig_context(
+        text: &str,
+        context: Option<&str>,
+        trust: Trust,
+        options: ClientOptions,
+    ) -> anyhow::Result<Self> {
+        Self::open(kubeconfig::from_text(text, context, trust).await?, options).await
     }
 
     async fn open(config: kube::Config, options: ClientOptions) -> anyhow::Result<Self> {

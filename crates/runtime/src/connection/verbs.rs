@@ -166,6 +166,18 @@ impl Connection {
         self.delete_with(resource, key, options).await
     }
 
+    /// Deletes an object only if it is still at `resource_version`. Otherwise the error is a conflict.
+    pub async fn delete_unchanged(
+        &self,
+        resource: &Resource,
+        key: &ObjectKey,
+        resource_version: &str,
+        propagation: Propagation,
+    ) -> Result<(), ApiError> {
+        let options = json!({"propagationPolicy": propagation, "preconditions": {"resourceVersion": resource_version}});
+        self.delete_with(resource, key, options).await
+    }
+
     async fn delete_with(&self, resource: &Resource, key: &ObjectKey, options: Value) -> Result<(), ApiError> {
         match self.call(write(Method::DELETE, &resource.object_path(key)?, JSON, encode(options)?)?).await {
             Err(error) if error.is_not_found() => Ok(()),

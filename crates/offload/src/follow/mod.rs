@@ -1,0 +1,1 @@
+//! What follows pods to their targets: ConfigMaps, Secrets, Services and Ingresses.

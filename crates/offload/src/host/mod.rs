@@ -1,0 +1,1 @@
+//! Serves the sources that send pods here through PodChaperons.
