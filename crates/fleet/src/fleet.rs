@@ -190,6 +190,11 @@ impl Fleet {
         &self.hub_id
     }
 
+    /// How it treats its members.
+    pub fn options(&self) -> &FleetOptions {
+        &self.options
+    }
+
     /// Whether this process may write.
     pub fn fence(&self) -> &Fence {
         &self.fence

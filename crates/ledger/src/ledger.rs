@@ -40,6 +40,22 @@ pub trait Tenant: Send + Sync + 'static {
     fn changed(&self, change: &Change);
 }
 
+struct NoJobs;
+
+impl Tenant for NoJobs {
+    fn appetite(&self) -> usize {
+        1
+    }
+
+    fn decided(&self, _: Decision) {}
+
+    fn pods_changed(&self, _: &JobKey) {}
+
+    fn reasons_changed(&self) {}
+
+    fn changed(&self, _: &Change) {}
+}
+
 /// What has changed around the tenant's jobs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
@@ -112,6 +128,7 @@ pub(crate) struct Signals {
     pub(crate) sites_changed: Notify,
     pub(crate) queues_changed: Notify,
     pub(crate) usage_changed: Notify,
+    pub(crate) room_changed: Notify,
     pub(crate) quota_loaded: SetOnce<()>,
     synced: SetOnce<()>,
     pub(crate) opened: SetOnce<()>,
@@ -154,6 +171,12 @@ impl Ledger {
     /// Says that every job of the tenant has been submitted or restored, so that what looks free is free.
     pub fn open(&self) {
         let _ = self.signals.opened.set(());
+    }
+
+    /// Stands in for [`attach`](Self::attach) and [`open`](Self::open) in a process that queues no jobs.
+    pub fn open_without_jobs(&self) {
+        self.attach(Arc::new(NoJobs));
+        self.open();
     }
 
     /// Makes the planner run.
@@ -252,7 +275,7 @@ impl Ledger {
     }
 
     /// Waits until this process may plan, and knows enough to.
-    pub(crate) async fn leading(&self) {
+    pub async fn leading(&self) {
         self.synced().await;
         self.signals.opened.wait().await;
         self.fleet.fence().opened().await;

@@ -1,9 +1,10 @@
-//! The running planner: fed by watches on the whole fleet, and asked for room by one tenant.
+//! The running planner: fed by watches on the whole fleet, and asked for room for jobs and for lone pods.
 //!
 //! ```text
 //! nodes, pods, namespaces ─> inventory ─┐              ┌─> planning ─> Tenant::decided
 //! queues, flavors, trees ──> quota ─────┼─> Planner ───┼─> holding ─> taints, placeholders
 //! Reservations <──────> reservations ───┤              │
+//! lone pods ───────────────> seat() ────┤              │
 //! the tenant's jobs ───────> change() ──┘              └─> queue status, cluster use, gauges
 //! ```
 //!
@@ -21,6 +22,7 @@ mod planning;
 pub mod podspec;
 mod quota;
 mod reservations;
+mod seats;
 mod subscriber;
 
 use roadstead_planner::{JobKey, Time};
@@ -31,6 +33,7 @@ pub use crate::ledger::{Change, Ledger, LedgerOptions, Tenant};
 pub use crate::metrics::BUILT_IN_QUEUE;
 pub use crate::quota::{UnknownPriorityClass, add_quota_object};
 pub use crate::reservations::{reservation, reservation_key, webhook};
+pub use crate::seats::Seat;
 
 /// The time, as the planner takes it.
 pub fn now() -> Time {

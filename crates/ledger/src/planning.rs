@@ -41,6 +41,7 @@ pub(crate) async fn run(ledger: Arc<Ledger>) {
         }
         ledger.signals.queues_changed.notify_one();
         ledger.signals.usage_changed.notify_one();
+        ledger.signals.room_changed.notify_one();
 
         let woken = ledger.signals.plan.notified();
         match next_wake.map(|at| at.0.saturating_sub(now().0).max(1).unsigned_abs()) {

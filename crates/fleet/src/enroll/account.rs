@@ -22,7 +22,7 @@ const TOKEN_WAIT: Duration = Duration::from_secs(30);
 /// What the hub may do in a member, before an administrator adds kinds.
 fn member_rights() -> Rights {
     Rights::new()
-        .allow_group("", &["nodes", "namespaces", "resourcequotas"], Rights::READ)
+        .allow_group("", &["nodes", "namespaces", "resourcequotas", "events"], Rights::READ)
         // Some clusters ask for this before an object may hold up its owner's deletion.
         .allow_subresource(&Resource::CONFIG_MAPS, "finalizers", &["update"])
         .and(workload_rights())

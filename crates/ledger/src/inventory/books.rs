@@ -2,7 +2,7 @@
 //!
 //! Methods here call nobody. They return what the tenant must be told, for their caller to say once the lock is free.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher as _, RandomState};
 use std::sync::Arc;
 
@@ -34,6 +34,8 @@ pub(super) struct Site {
     /// A hash of what the planner was last told of each node, by which heartbeats are recognised.
     nodes: HashMap<String, u64>,
     marks: Marks,
+    /// The pods that the planner has on a node although they are not bound: see [`Seat`](crate::Seat).
+    seated: HashSet<ObjectKey>,
 }
 
 impl Site {
@@ -121,6 +123,22 @@ impl Books {
         self.put_pods(pods)
     }
 
+    pub(crate) fn seat(&mut self, cluster: &ClusterName, pod: Pod) {
+        if let Some(site) = self.sites.get_mut(cluster) {
+            site.seated.insert(ObjectKey::new(&pod.namespace, &pod.name));
+            self.planner.put_pod(cluster, pod);
+        }
+    }
+
+    /// Says whether the planner's view changed.
+    pub(crate) fn unseat(&mut self, cluster: &ClusterName, key: &ObjectKey) -> bool {
+        let was_seated = self.sites.get_mut(cluster).is_some_and(|site| site.seated.remove(key));
+        if was_seated {
+            self.planner.remove_pod(cluster, &key.namespace, &key.name);
+        }
+        was_seated
+    }
+
     fn put_pods(&mut self, pods: Vec<(ClusterName, Pod)>) -> bool {
         let has_any = !pods.is_empty();
         pods.into_iter().for_each(|(cluster, pod)| self.planner.put_pod(&cluster, pod));
@@ -133,7 +151,7 @@ impl Books {
     }
 
     pub(super) fn add_site(&mut self, cluster: &Arc<Cluster>) {
-        let (watches, namespaces, nodes, marks) = Default::default();
+        let (watches, namespaces, nodes, marks, seated) = Default::default();
         let site = Site {
             cluster: cluster.clone(),
             settings: cluster.settings(),
@@ -142,6 +160,7 @@ impl Books {
             namespaces,
             nodes,
             marks,
+            seated,
         };
         self.sites.insert(cluster.name().clone(), site);
         self.refresh(cluster.name());
@@ -228,8 +247,13 @@ impl Books {
     /// Returns the jobs to which the pod is news.
     pub(super) fn sight_pod(&mut self, cluster: &ClusterName, key: &ObjectKey, sighting: Sighting) -> Vec<JobKey> {
         let (bound, jobs) = self.pods.sight((cluster.clone(), key.clone()), sighting);
+        let seated = self.sites.get_mut(cluster).map(|site| &mut site.seated).filter(|seated| seated.contains(key));
         match bound {
-            Some(pod) => self.planner.put_pod(cluster, pod),
+            Some(pod) => {
+                seated.into_iter().for_each(|seated| _ = seated.remove(key));
+                self.planner.put_pod(cluster, pod);
+            }
+            None if seated.is_some() => {}
             None if cluster.as_str() == HUB && self.joiners.is_seated(key) => {}
             None => self.planner.remove_pod(cluster, &key.namespace, &key.name),
         }

@@ -170,7 +170,7 @@ impl Feed {
     }
 
     fn node(&self, key: &ObjectKey, raw: Option<&Raw>) {
-        let mut view = read::<NodeView>("Node", raw);
+        let mut view = read::<NodeView>("Node", raw).filter(|view| !view.is_virtual());
         let is_tainted = view.as_mut().is_some_and(|view| view.take_taint(self.ledger.fleet.hub_id()));
         let node = view.map(|view| view.into_node(&key.name));
         let jobs = self.book(|books, cluster| {

@@ -1,5 +1,6 @@
 //! Slim views of the objects that make up a cluster's inventory, and their forms in the planner.
 
+use roadstead_api::admiralty::keys::{PROVIDER, PROVIDER_KEY, PROXY_SCHEDULER};
 use roadstead_api::names::{
     APPWRAPPER_LABEL, ATTEMPT_LABEL, HUB, JOB_UID_LABEL, MCAD_APPWRAPPER_LABEL, PLACEHOLDER_LABEL, PLACEMENT_GATE,
     POD_SET_LABEL, RESERVATION_GATE, RESERVATION_LABEL, RESERVED_TAINT,
@@ -73,6 +74,11 @@ struct NodeStatus {
 }
 
 impl NodeView {
+    /// Whether it stands for another cluster, and so has no room of its own.
+    pub(super) fn is_virtual(&self) -> bool {
+        self.metadata.labels.get(PROVIDER_KEY).is_some_and(|provider| provider == PROVIDER)
+    }
+
     /// Removes the taint with which this hub guards reserved room, and says whether it was there.
     pub(super) fn take_taint(&mut self, hub_id: &str) -> bool {
         self.spec.taints.extract_if(.., |taint| taint.key == RESERVED_TAINT && taint.value == hub_id).count() > 0
@@ -136,6 +142,7 @@ pub(super) struct PodView {
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
     node_name: String,
+    scheduler_name: String,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     resources: Requirements,
@@ -182,7 +189,8 @@ struct Terminated {
 impl PodView {
     pub(super) fn into_sighting(self, cluster: &ClusterName, raw: &Raw) -> Sighting {
         let owner = self.owner(raw.namespace());
-        let takes_room = !self.spec.node_name.is_empty() && !self.status.phase.is_finished();
+        let is_proxy = self.spec.scheduler_name == PROXY_SCHEDULER;
+        let takes_room = !self.spec.node_name.is_empty() && !self.status.phase.is_finished() && !is_proxy;
         if owner.is_none() && !takes_room {
             return Sighting::default();
         }

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use crate::pinning::{extend_list, object_at};
 
 const MUTATE_RESERVATION: &str = "/mutate-roadstead-dev-v1alpha1-reservation";
-const MUTATE_POD: &str = "/mutate-v1-pod";
+const MUTATE_POD: &str = "/mutate-v1-pod-that-joins";
 
 const PURPOSE: &[u8] = b"the author may patch nodes";
 

@@ -9,7 +9,7 @@ mod span;
 mod view;
 
 use self::board::Board;
-use self::neighbours::Neighbours;
+pub use self::neighbours::Neighbours;
 pub use self::span::{Hindrance, Promise, Span};
 pub use self::view::View;
 use crate::fleet::room::Request;

@@ -6,6 +6,7 @@ mod explain;
 mod fairness;
 mod fleet_events;
 mod job_events;
+mod lone_pods;
 mod plan;
 mod rights;
 mod status;

@@ -5,6 +5,7 @@ mod booking;
 mod estimates;
 mod giving_way;
 mod joining;
+mod lone_pods;
 mod properties;
 
 use std::sync::Arc;
