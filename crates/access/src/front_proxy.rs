@@ -122,12 +122,8 @@ impl Settings {
         };
         let authorities = entry("requestheader-client-ca-file")
             .context("it names no front-proxy authority; start the API server with `--requestheader-client-ca-file`")?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authorities.as_bytes()).flatten());
         Ok(Self {
-            verifier: WebPkiClientVerifier::builder_with_provider(roots.into(), roadstead_runtime::crypto_provider())
-                .build()
-                .context("`requestheader-client-ca-file` holds no usable certificate")?,
+            verifier: verifier(authorities).context("`requestheader-client-ca-file` holds no usable certificate")?,
             allowed_names: list("requestheader-allowed-names")?,
             username_headers: list("requestheader-username-headers")?,
             uid_headers: list("requestheader-uid-headers")?,
@@ -166,8 +162,15 @@ impl Settings {
     }
 }
 
+/// Accepts the clients that one of `authorities`, in PEM, vouches for. `None` if that holds no usable certificate.
+pub(crate) fn verifier(authorities: &str) -> Option<Arc<dyn ClientCertVerifier>> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authorities.as_bytes()).flatten());
+    WebPkiClientVerifier::builder_with_provider(roots.into(), roadstead_runtime::crypto_provider()).build().ok()
+}
+
 /// Of several, Kubernetes takes the last.
-fn common_name(certificate: &CertificateDer<'_>) -> Option<String> {
+pub(crate) fn common_name(certificate: &CertificateDer<'_>) -> Option<String> {
     let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
     certificate.subject().iter_common_name().last()?.as_str().ok().map(str::to_owned)
 }

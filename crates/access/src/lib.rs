@@ -3,11 +3,13 @@
 //! Roadstead holds wide rights, so whatever it does for a user is first checked against that user's own. This crate
 //! decides neither question itself: an [`Identity`] is the API server's word, and a [`Reviewer`] asks the API server.
 
+mod caller;
 mod front_proxy;
 mod identity;
 mod review;
 mod seal;
 
+pub use caller::Authenticator;
 pub use front_proxy::{FrontProxy, Unauthenticated};
 pub use identity::{Identity, whoami};
 pub use review::{Action, Reviewer, Verdict};

@@ -23,7 +23,7 @@ const ALLOWED_LIFETIME: Duration = Duration::from_secs(5);
 const DENIED_LIFETIME: Duration = Duration::from_secs(1);
 const CACHE_SIZE: usize = 1024;
 /// Shorter than the API server waits for a webhook, so that the user hears the cause.
-const DEADLINE: Duration = Duration::from_secs(8);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(8);
 
 /// Something that a user might do: `Action::new("get", &Resource::PODS).subresource("log").in_namespace("team")`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
