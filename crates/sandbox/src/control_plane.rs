@@ -40,6 +40,7 @@ const FRONT_PROXY: &str = "front-proxy-client";
 
 /// Each controller costs watches and start-up time, so only those that workloads need are run.
 const CONTROLLERS: &[&str] = &[
+    "certificatesigningrequest-signing-controller",
     "clusterrole-aggregation-controller",
     "cronjob-controller",
     "daemonset-controller",
@@ -329,6 +330,8 @@ impl ControlPlane {
         command.args([
             &format!("--controllers={controllers}"),
             "--root-ca-file=pki/ca.crt",
+            "--cluster-signing-kubelet-serving-cert-file=pki/ca.crt",
+            "--cluster-signing-kubelet-serving-key-file=pki/ca.key",
             "--service-account-private-key-file=pki/tokens.key",
             "--concurrent-job-syncs=20",
         ]);
