@@ -27,6 +27,10 @@ fn member_rights() -> Rights {
         .allow_subresource(&Resource::CONFIG_MAPS, "finalizers", &["update"])
         .and(workload_rights())
         .and(hold::rights())
+        // What follows an offloaded pod, and the streams that reach one.
+        .allow_group("networking.k8s.io", &["ingresses"], &["get", "list", "watch", "create", "update", "delete"])
+        .allow_group("discovery.k8s.io", &["endpointslices"], &["list", "watch", "create", "update", "delete"])
+        .allow_group("", &["pods/exec", "pods/attach", "pods/portforward"], &["get", "create"])
 }
 
 pub(super) struct Account<'a> {

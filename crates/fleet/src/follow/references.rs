@@ -86,6 +86,11 @@ impl References {
         self.0.is_empty()
     }
 
+    /// Each object, by kind and name.
+    pub fn names(&self) -> impl Iterator<Item = (ConfigKind, &str)> {
+        self.iter().map(|(kind, name, _)| (kind, name))
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (ConfigKind, &str, Need)> {
         self.0.iter().map(|((kind, name), need)| (*kind, name.as_str(), *need))
     }

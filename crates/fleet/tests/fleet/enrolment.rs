@@ -46,11 +46,11 @@ pub async fn the_account_can_do_what_it_needs_and_no_more(world: &World) {
         ("get", "", "secrets", "", true),
         ("patch", "", "nodes", "", true),
         ("create", "", "pods", "eviction", true),
+        ("create", "", "pods", "exec", true),
         ("list", "", "secrets", "", false),
         ("watch", "", "secrets", "", false),
         ("delete", "", "nodes", "", false),
         ("create", "", "namespaces", "", false),
-        ("create", "", "pods", "exec", false),
         ("create", "", "serviceaccounts", "token", false),
         ("create", "apps", "daemonsets", "", false),
         ("create", "rbac.authorization.k8s.io", "rolebindings", "", false),
@@ -63,7 +63,8 @@ pub async fn the_account_can_do_what_it_needs_and_no_more(world: &World) {
         assert_eq!(review["status"]["allowed"], expected, "{attributes}");
     }
     // Ray's kinds are allowed but not served, and DaemonSets the other way round.
-    let expected = "ConfigMap Deployment.apps Job.batch Pod ReplicaSet.apps Secret Service StatefulSet.apps";
+    let expected = "ConfigMap Deployment.apps EndpointSlice.discovery.k8s.io Ingress.networking.k8s.io Job.batch Pod \
+                    ReplicaSet.apps Secret Service StatefulSet.apps";
     assert_eq!(Vec::from_iter(east.kinds().iter().cloned()).join(" "), expected);
 }
 
