@@ -4,6 +4,7 @@
 //! node. A *delegate* runs in one target, and the proxy is bound to that target's node and shows the delegate's status.
 
 mod context;
+mod document;
 pub mod follow;
 pub mod host;
 pub mod kubelet;
@@ -13,6 +14,7 @@ pub mod names;
 mod options;
 pub mod proxy;
 pub mod target;
+mod watched;
 
 pub use crate::context::Context;
 pub use crate::options::{FileTarget, Options};

@@ -115,6 +115,16 @@ impl Certificates {
         Ok(certificates)
     }
 
+    /// Serves a chain and its key, both in PEM, until they are [replaced](Self::replace).
+    pub fn from_pem(chain: &str, key: &str) -> anyhow::Result<Self> {
+        Self::new(&given(chain, key))
+    }
+
+    /// Serves another chain and key from now on.
+    pub fn replace(&self, chain: &str, key: &str) -> anyhow::Result<()> {
+        self.install(&given(chain, key))
+    }
+
     /// The authorities that clients should trust, in PEM, now and as they change.
     pub fn ca_bundle(&self) -> watch::Receiver<String> {
         self.bundle.subscribe()
@@ -145,6 +155,10 @@ impl Certificates {
         }
         Ok(())
     }
+}
+
+fn given(chain: &str, key: &str) -> Material {
+    Material { bundle: chain.to_owned(), certificate: chain.to_owned(), key: key.to_owned(), ..Material::default() }
 }
 
 fn load(material: &Material) -> anyhow::Result<Arc<CertifiedKey>> {

@@ -38,6 +38,13 @@ impl<T> Store<T> {
         self.objects.read().iter().filter_map(|(key, entry)| Some((key.clone(), entry.clone().ok()?))).collect()
     }
 
+    /// The readable objects of one namespace, in order of name.
+    pub fn in_namespace(&self, namespace: &str) -> Vec<(ObjectKey, Arc<T>)> {
+        let objects = self.objects.read();
+        let within = objects.range(ObjectKey::new(namespace, "")..).take_while(|(key, _)| key.namespace == namespace);
+        within.filter_map(|(key, entry)| Some((key.clone(), entry.clone().ok()?))).collect()
+    }
+
     /// The unreadable objects, in order of key.
     pub fn unreadable(&self) -> Vec<(ObjectKey, ParseError)> {
         self.objects.read().iter().filter_map(|(key, entry)| Some((key.clone(), entry.clone().err()?))).collect()
