@@ -1,7 +1,7 @@
 //! Simulated nodes: Node objects with no kubelet, whose pods are marked as running and finished but run nothing.
 //!
 //! One watch serves any number of nodes, and a node costs no writes after its creation. Every pod that is bound in the
-//! cluster is played, so Node objects that a test adds by hand work too.
+//! cluster is played, so Node objects that a test adds by hand work too. Only the proxies of offloaded pods are not.
 
 mod play;
 mod script;
@@ -110,7 +110,8 @@ struct Playing {
 
 /// Keeps one task for each bound pod that has not finished. The API server deletes a finished pod without our help.
 async fn watch_pods(stage: Arc<Stage>) {
-    let config = watcher::Config::default().fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
+    let played = "spec.nodeName!=,spec.schedulerName!=admiralty-proxy,status.phase!=Succeeded,status.phase!=Failed";
+    let config = watcher::Config::default().fields(played);
     let mut events = pin!(watcher(Api::<BoundPod>::all(stage.client.clone()), config).default_backoff());
     let mut playing = HashMap::<Option<String>, Playing>::new();
     // The pods that a relist has not shown again yet.
