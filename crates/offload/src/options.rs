@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use roadstead_runtime::{ClientOptions, Trust};
+use roadstead_runtime::ObjectKey;
 
 /// How pods are offloaded.
 #[derive(Clone, Debug)]
@@ -14,12 +14,10 @@ pub struct Options {
     pub cluster_name: Option<String>,
     /// Targets that have no object.
     pub file_targets: Vec<FileTarget>,
-    /// Limits on the calls to each target.
-    pub client: ClientOptions,
-    /// What the kubeconfig of a ClusterTarget may do. That of a Target can never run a program or read a file.
-    pub cluster_target_trust: Trust,
     /// How long a target may be silent before the pods that can be replaced are.
     pub failover_after: Duration,
+    /// The Lease of Admiralty's controllers, if this process stands for it.
+    pub own_lease: Option<ObjectKey>,
 }
 
 impl Default for Options {
@@ -28,9 +26,8 @@ impl Default for Options {
             namespace: "default".to_owned(),
             cluster_name: None,
             file_targets: Vec::new(),
-            client: ClientOptions::default(),
-            cluster_target_trust: Trust::Tenant,
             failover_after: Duration::from_secs(60),
+            own_lease: None,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Proxies: the pods in the hub that stand for delegates, and the index of them.
 
 mod record;
+pub(crate) mod status;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use roadstead_api::admiralty::keys::PROXY_SCHEDULER;
 use roadstead_runtime::{ObjectKey, Raw, Resource, Scope, Subscriber};
 use tokio::sync::SetOnce;
 
+pub(crate) use self::record::Metadata;
 pub use self::record::Proxy;
 
 type Observer = Box<dyn Fn(Option<&Arc<Proxy>>, Option<&Arc<Proxy>>) + Send + Sync>;

@@ -1,11 +1,17 @@
 //! What is kept of a proxy.
 
-use roadstead_api::admiralty::keys::{NO_PREFIX_ANNOTATION, TARGET_ANNOTATION};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use roadstead_api::admiralty::keys::{NO_PREFIX_ANNOTATION, PREFIX, SOURCE_POD_ANNOTATION, TARGET_ANNOTATION};
+use roadstead_api::duration;
+use roadstead_api::names::FAILOVER_AFTER_ANNOTATION;
 use roadstead_fleet::follow::References;
-use roadstead_planner::Labels;
+use roadstead_planner::{Affinity, Labels, PodAffinityTerm};
 use roadstead_runtime::{ObjectKey, ObjectRef, ParseError, Raw, Resource};
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 /// One version of a proxy.
 #[derive(Clone, Debug)]
@@ -28,6 +34,31 @@ pub struct Proxy {
     pub is_finished: bool,
     /// The ConfigMaps and Secrets that it names.
     pub references: References,
+    pub(crate) resource_version: String,
+    pub(crate) created: Timestamp,
+    pub(crate) priority: i64,
+    pub(crate) owner: Option<Owner>,
+    pub(crate) finalizers: Vec<String>,
+    /// Without the saved manifest.
+    pub(crate) annotations: Labels,
+    /// It was deleted with a grace period, which only its kubelet would end.
+    pub(crate) has_grace: bool,
+    pub(crate) is_gated: bool,
+    pub(crate) anti_affinity: Vec<PodAffinityTerm>,
+    pub(crate) containers: Vec<String>,
+    pub(crate) readiness_gates: Vec<String>,
+    status: Option<Box<RawValue>>,
+    /// The whole pod, kept only until it is bound.
+    pub(crate) unbound: Option<Raw>,
+}
+
+/// An entry of `ownerReferences`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Owner {
+    pub(crate) kind: String,
+    pub(crate) uid: String,
+    controller: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -35,21 +66,25 @@ pub struct Proxy {
 struct Pod {
     metadata: Metadata,
     spec: Value,
-    status: Status,
+    status: Option<Box<RawValue>>,
 }
 
+/// The metadata of a proxy or a delegate.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    labels: Labels,
-    annotations: Labels,
-    deletion_timestamp: Option<jiff::Timestamp>,
+pub(crate) struct Metadata {
+    pub(crate) labels: Labels,
+    pub(crate) annotations: Labels,
+    pub(crate) deletion_timestamp: Option<Timestamp>,
+    pub(crate) owner_references: Vec<Owner>,
+    creation_timestamp: Timestamp,
+    deletion_grace_period_seconds: i64,
+    finalizers: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    phase: String,
+#[derive(Deserialize)]
+struct Phase<'a> {
+    phase: &'a str,
 }
 
 impl Proxy {
@@ -57,21 +92,103 @@ impl Proxy {
     pub fn read(raw: &Raw) -> Result<Self, ParseError> {
         let Pod { mut metadata, spec, status } = raw.parse()?;
         let node = spec["nodeName"].as_str().map(str::to_owned);
+        let phase = status.as_ref().and_then(|status| serde_json::from_str::<Phase>(status.get()).ok());
+        let texts = |list: &str, field: &str| -> Vec<String> {
+            let entries = spec[list].as_array().into_iter().flatten();
+            entries.filter_map(|entry| Some(entry[field].as_str()?.to_owned())).collect()
+        };
+        metadata.annotations.remove(SOURCE_POD_ANNOTATION);
         Ok(Self {
             key: raw.key().clone(),
             uid: raw.uid().to_owned(),
             labels: metadata.labels,
             no_prefix: metadata.annotations.remove(NO_PREFIX_ANNOTATION),
-            target: node.clone().or_else(|| metadata.annotations.remove(TARGET_ANNOTATION)),
+            target: node.clone().or(metadata.annotations.remove(TARGET_ANNOTATION)),
+            unbound: node.is_none().then(|| raw.clone()),
             node,
             is_deleting: metadata.deletion_timestamp.is_some(),
-            is_finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            is_finished: phase.is_some_and(|it| matches!(it.phase, "Succeeded" | "Failed")),
             references: References::of_pod_specs([&spec]),
+            resource_version: raw.resource_version().to_owned(),
+            created: metadata.creation_timestamp,
+            priority: spec["priority"].as_i64().unwrap_or(0),
+            owner: metadata.owner_references.into_iter().find(|owner| owner.controller),
+            finalizers: metadata.finalizers,
+            annotations: metadata.annotations,
+            has_grace: metadata.deletion_grace_period_seconds > 0,
+            is_gated: !texts("schedulingGates", "name").is_empty(),
+            anti_affinity: Affinity::deserialize(&spec["affinity"]).unwrap_or_default().pod_anti_affinity.required,
+            containers: ["initContainers", "containers", "ephemeralContainers"].map(|it| texts(it, "name")).concat(),
+            readiness_gates: texts("readinessGates", "conditionType"),
+            status,
         })
     }
 
     /// What its Events are about.
     pub fn reference(&self) -> ObjectRef {
         ObjectRef::new(&Resource::PODS, &self.key, &self.uid)
+    }
+
+    /// Its `status`, as an object.
+    pub(crate) fn status(&self) -> Value {
+        super::status::parse(self.status.as_deref())
+    }
+
+    /// Its target, while it counts as running there.
+    pub(crate) fn live_target(&self) -> Option<&str> {
+        self.target.as_deref().filter(|_| !self.is_deleting && !self.is_finished)
+    }
+
+    /// Whether a finalizer of ours keeps it.
+    pub(crate) fn is_guarded(&self) -> bool {
+        self.finalizers.iter().any(|name| name.starts_with(PREFIX))
+    }
+
+    /// Whether its target still has to be cleared of it.
+    pub(crate) fn needs(&self, node: &str) -> bool {
+        self.target.as_deref() == Some(node) && (!self.is_deleting || self.is_guarded())
+    }
+
+    /// How long its target may be lost before it is given up, though its delegate may still run. `None` is for ever.
+    ///
+    /// Unless the pod says otherwise, a ReplicaSet's pod is given up, since its replicas are alike. So is one that is
+    /// being deleted anyway, but for a StatefulSet's, whose successor would have the same identity.
+    pub(crate) fn patience(&self, usual: Duration) -> Option<Duration> {
+        if let Some(stated) = self.annotations.get(FAILOVER_AFTER_ANNOTATION) {
+            return duration::parse(stated).ok();
+        }
+        match self.owner.as_ref().map(|owner| owner.kind.as_str()) {
+            Some("ReplicaSet") => Some(usual),
+            Some("StatefulSet") if !self.is_finished => None,
+            _ => self.is_deleting.then_some(usual),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_that_could_run_twice_is_given_up_only_if_its_owner_allows() {
+        let cases = [
+            ("ReplicaSet", false, None, Some(60)),
+            ("Job", false, None, None),
+            ("Job", false, Some("5m"), Some(300)),
+            ("Job", true, None, Some(60)),
+            ("StatefulSet", true, None, None),
+            ("StatefulSet", true, Some("10s"), Some(10)),
+        ];
+        for (kind, is_deleting, stated, expected) in cases {
+            let metadata = json!({
+                "ownerReferences": [{"kind": kind, "controller": true}],
+                "deletionTimestamp": is_deleting.then_some(Timestamp::UNIX_EPOCH),
+                "annotations": Labels::from_iter(stated.map(|it: &str| (FAILOVER_AFTER_ANNOTATION.into(), it.into()))),
+            });
+            let proxy = Proxy::read(&Raw::from_object(json!({"metadata": metadata})).unwrap()).unwrap();
+            assert_eq!(proxy.patience(Duration::from_secs(60)), expected.map(Duration::from_secs), "{metadata}");
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The parts of Roadstead that can be run alone or together. Each module has one part's flags, facts and wiring.
 
 pub mod bastion;
+pub mod following;
 pub mod offload;
 pub mod queue;
 pub mod schedules;
