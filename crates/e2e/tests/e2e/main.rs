@@ -14,6 +14,7 @@ mod gangs;
 mod jobs;
 mod mcad;
 mod members;
+mod offload;
 mod operations;
 mod placement;
 mod preemption;
