@@ -2,13 +2,14 @@
 //!
 //! | Module | Group |
 //! |---|---|
-//! | [`roadstead`], [`reservation`] | `roadstead.dev` |
+//! | [`roadstead`], [`reservation`], [`schedule`] | `roadstead.dev` |
 //! | [`live`] | `live.roadstead.dev`, answered from memory and never stored |
 //! | [`kueue`] | `kueue.x-k8s.io` |
 //! | [`workload`] | `workload.codeflare.dev` |
 //! | [`quota`] | `quota.codeflare.dev` |
 //! | [`legacy`] | `mcad.ibm.com` and `ibm.com`, the older names of the last two |
 //! | [`admiralty`] | `multicluster.admiralty.io` |
+//! | [`crunchy`] | `crunchydata.com` |
 //!
 //! The schemas are strict and the Rust types are lenient: every field has a default, so an odd object can be read and
 //! told what is wrong with it. As in Go, a field at its zero value is left out when written. To clear one, replace the
@@ -17,6 +18,7 @@
 #![warn(missing_docs)]
 
 pub mod admiralty;
+pub mod crunchy;
 mod definition;
 pub mod duration;
 pub mod kueue;
@@ -28,6 +30,7 @@ mod quantity;
 pub mod quota;
 pub mod reservation;
 pub mod roadstead;
+pub mod schedule;
 mod schema;
 pub mod workload;
 
