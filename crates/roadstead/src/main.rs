@@ -34,6 +34,9 @@ enum Command {
     Reserve(Box<commands::reserve::Args>),
     /// Draw the coming days of each cluster, or export their reservations
     Calendar(commands::calendar::Args),
+    /// List schedules and their runs, run one now, or try out an expression
+    #[command(subcommand)]
+    Schedule(commands::schedule::Command),
     /// Show the quota trees, with what is used and borrowed
     Quota(commands::quota::Args),
     /// Replay a workload log through the planner, and report waits and use
@@ -83,6 +86,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Cancel(args) => block_on(commands::cancel::run(args)),
         Command::Reserve(args) => block_on(commands::reserve::run(*args)),
         Command::Calendar(args) => block_on(commands::calendar::run(args)),
+        Command::Schedule(command) => block_on(commands::schedule::run(command)),
         Command::Quota(args) => block_on(commands::quota::run(args)),
         Command::Simulate(args) => commands::simulate::run(&args),
         Command::Cluster(command) => block_on(commands::cluster::run(command)),

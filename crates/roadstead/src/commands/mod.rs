@@ -15,6 +15,7 @@ pub mod rbac;
 pub mod reserve;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
+pub mod schedule;
 pub mod simulate;
 pub mod submit;
 pub mod why;

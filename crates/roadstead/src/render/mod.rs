@@ -56,7 +56,7 @@ fn elapsed(start: &Time, end: Timestamp) -> String {
 }
 
 /// A length of time, in its two largest units.
-fn length(seconds: i64) -> String {
+pub fn length(seconds: i64) -> String {
     let seconds = seconds.max(0);
     let units = [(seconds / 86_400, 'd'), (seconds / 3_600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
     let largest = units.into_iter().skip_while(|(count, _)| *count == 0).take(2).filter(|(count, _)| *count > 0);

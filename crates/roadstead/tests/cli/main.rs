@@ -2,6 +2,7 @@
 
 mod offline;
 mod on_a_hub;
+mod schedule;
 mod simulate;
 
 use std::process::Stdio;

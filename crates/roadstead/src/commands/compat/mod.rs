@@ -3,6 +3,7 @@
 //! What that program has no flag for is taken from the `ROADSTEAD_*` variables of `roadstead run`.
 
 mod mcad;
+mod pgo_scheduler;
 
 use crate::controller;
 
@@ -15,10 +16,15 @@ pub enum Command {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         flags: Vec<String>,
     },
+    /// The scheduler of Crunchy's PostgreSQL Operator v4
+    PgoScheduler(pgo_scheduler::Args),
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
-    let Command::Mcad { flags } = command;
+    let flags = match command {
+        Command::Mcad { flags } => flags,
+        Command::PgoScheduler(args) => return pgo_scheduler::run(args).await,
+    };
     match mcad::settings(&flags) {
         Ok(settings) => controller::run(settings).await,
         Err(usage) if usage.use_stderr() => {
