@@ -23,4 +23,5 @@ mod reservations;
 mod reservations_held;
 mod reservations_kept;
 mod sandbox;
+mod schedules;
 mod takeover;

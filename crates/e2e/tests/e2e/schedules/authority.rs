@@ -1,0 +1,59 @@
+//! A schedule gives its author no right that they lack.
+
+use anyhow::{Result, ensure};
+use roadstead_e2e::{Scenario, Scene, eventually, scenarios};
+use roadstead_runtime::Resource;
+use serde_json::json;
+
+use super::{RARELY, RUN_NOW, grant, job_schedule, rule, schedule};
+
+const SEAL: &str = "roadstead.dev/author";
+
+pub fn scenarios() -> Vec<Scenario> {
+    scenarios![authors_are_checked]
+}
+
+async fn authors_are_checked(scene: &Scene) -> Result<()> {
+    let rules = json!([rule("roadstead.dev", &["schedules"], &["*"]), rule("batch", &["jobs"], &["create", "list"])]);
+    grant(scene, "author", &scene.namespace, rules).await?;
+    let author = scene.testbed.as_account(&scene.namespace, "author").await?;
+    eventually("the Role is in force", async || author.list(&Resource::JOBS, &scene.namespace, "").await).await?;
+    author.create(job_schedule(scene, "job", RARELY, "true")).await?;
+
+    let backup = json!({"pgBackRest": {"podLabels": {"app": "db"}, "stanza": "db", "type": "Full"}});
+    let room = json!({"reservation": {"length": "1h", "podSets": [{"count": 1, "requests": {"cpu": "1"}}]}});
+    for (wanted, right) in [
+        (schedule("exec", RARELY, backup.clone()), "create pods/exec"),
+        (schedule("cnpg", RARELY, json!({"cloudNativePG": {"cluster": "db"}})), "create backups.postgresql.cnpg.io"),
+        (schedule("pgo", RARELY, json!({"postgresCluster": {"name": "db", "type": "Full"}})), "patch postgresclusters"),
+        (job_schedule(scene, "room", RARELY, "true").spec(room), "create reservations"),
+    ] {
+        let refusal = author.refusal(wanted).await?;
+        ensure!(refusal.contains(&format!("may not {right}")), "{refusal}");
+    }
+
+    // Another's schedule may be stopped and relabelled, and neither changed, run nor resumed.
+    let theirs = scene.submit(schedule("theirs", RARELY, backup)).await?;
+    scene.hub().until(&theirs, "warns of its retention", |it| it.is("Ready") && it.says("No retention")).await?;
+    for (patch, is_allowed) in [
+        (json!({"spec": {"schedule": "* * * * *"}}), false),
+        (json!({"spec": {"suspend": true, "target": {"pgBackRest": {"stanza": "other"}}}}), false),
+        (json!({"metadata": {"annotations": {RUN_NOW: "1"}}}), false),
+        (json!({"spec": {"suspend": true}}), true),
+        (json!({"metadata": {"labels": {"team": "a"}}}), true),
+        (json!({"spec": {"suspend": null}}), false),
+        (json!({"metadata": {"annotations": {SEAL: "forged"}}}), true),
+        (json!({"metadata": {"annotations": null}}), true),
+    ] {
+        let outcome = author.patch(&theirs, patch.clone()).await.map(drop).map_err(|error| error.to_string());
+        ensure!(
+            outcome.as_ref().map_or_else(|it| !is_allowed && it.contains("pods/exec"), |()| is_allowed),
+            "{patch}: {outcome:?}"
+        );
+    }
+    assert_eq!(
+        scene.hub().get(&theirs).await?["metadata"]["annotations"][SEAL],
+        theirs["metadata"]["annotations"][SEAL]
+    );
+    Ok(())
+}
