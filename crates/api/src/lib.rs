@@ -2,8 +2,9 @@
 //!
 //! | Module | Group |
 //! |---|---|
-//! | [`roadstead`], [`reservation`], [`schedule`] | `roadstead.dev` |
+//! | [`roadstead`], [`reservation`], [`schedule`], [`bastion`] | `roadstead.dev` |
 //! | [`live`] | `live.roadstead.dev`, answered from memory and never stored |
+//! | [`gardener`] | `operations.gardener.cloud`, and parts of `core` and `extensions` |
 //! | [`kueue`] | `kueue.x-k8s.io` |
 //! | [`workload`] | `workload.codeflare.dev` |
 //! | [`quota`] | `quota.codeflare.dev` |
@@ -18,9 +19,11 @@
 #![warn(missing_docs)]
 
 pub mod admiralty;
+pub mod bastion;
 pub mod crunchy;
 mod definition;
 pub mod duration;
+pub mod gardener;
 pub mod kueue;
 pub mod legacy;
 pub mod live;
