@@ -15,6 +15,7 @@ mod object;
 pub mod peer_data;
 mod scenario;
 mod scene;
+pub mod ssh;
 mod testbed;
 mod wait;
 

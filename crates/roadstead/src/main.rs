@@ -41,6 +41,8 @@ enum Command {
     Quota(commands::quota::Args),
     /// Replay a workload log through the planner, and report waits and use
     Simulate(commands::simulate::Args),
+    /// Log in to a node through the jump host, or list and cut live connections
+    Ssh(Box<commands::ssh::Args>),
     /// Add, list and remove the clusters of the fleet
     #[command(subcommand)]
     Cluster(commands::cluster::Command),
@@ -89,6 +91,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Schedule(command) => block_on(commands::schedule::run(command)),
         Command::Quota(args) => block_on(commands::quota::run(args)),
         Command::Simulate(args) => commands::simulate::run(&args),
+        Command::Ssh(args) => block_on(commands::ssh::run(*args)),
         Command::Cluster(command) => block_on(commands::cluster::run(command)),
         Command::Run(settings) => block_on(controller::run(*settings)),
         Command::Compat(command) => block_on(commands::compat::run(command)),

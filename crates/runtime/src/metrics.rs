@@ -42,6 +42,11 @@ impl Metrics {
         self.0.write().register(format!("roadstead_{name}"), help, metric);
     }
 
+    /// Adds a metric under exactly this name, for dashboards that were made for a program that we replace.
+    pub fn register_verbatim(&self, name: &str, help: &str, metric: impl Metric) {
+        self.0.write().register(name, help, metric);
+    }
+
     /// Adds metrics that are worked out at each scrape. Their names gain the prefix `roadstead_`.
     pub fn register_collector(&self, collector: Box<dyn Collector>) {
         self.0.write().sub_registry_with_prefix("roadstead").register_collector(collector);

@@ -17,6 +17,7 @@ pub mod reserve;
 pub mod sandbox;
 pub mod schedule;
 pub mod simulate;
+pub mod ssh;
 pub mod submit;
 pub mod why;
 

@@ -13,6 +13,9 @@ use crate::output::{self, DataFormat};
 /// The name of the account, and of its roles.
 pub const ACCOUNT: &str = "roadstead";
 
+/// The same for a jump host that runs apart from the controllers.
+const JUMP_HOST_ACCOUNT: &str = "roadstead-jump-host";
+
 /// A ClusterRole with this label adds to what wrappers may create in the hub.
 const AGGREGATION_LABEL: &str = "roadstead.dev/aggregate-to-hub";
 
@@ -35,15 +38,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 /// The namespace, the account, its roles, the roles of users, and the PriorityClass of placeholders.
 pub fn objects(components: &[Component], namespace: &str) -> Vec<Value> {
-    let account = json!({"kind": "ServiceAccount", "name": ACCOUNT, "namespace": namespace});
-    let rights = controller::rights(components, namespace);
-    let mut objects = vec![
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(ACCOUNT, Some(namespace))}),
-    ];
-    objects.extend(bound_role(ACCOUNT, None, ("rules", json!(rights.cluster)), &account));
-    for (namespace, rules) in &rights.namespaced {
-        objects.extend(bound_role(ACCOUNT, Some(namespace), ("rules", json!(rules)), &account));
+    let account = subject(ACCOUNT, namespace);
+    let mut objects = vec![json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})];
+    objects.extend(account_with(ACCOUNT, namespace, &controller::rights(components, namespace)));
+    if components.contains(&Component::Bastion) {
+        objects.extend(account_with(JUMP_HOST_ACCOUNT, namespace, &roadstead_bastion::jump::rights(namespace)));
     }
     let added = json!({"clusterRoleSelectors": [{"matchLabels": {AGGREGATION_LABEL: "true"}}]});
     objects.extend(bound_role(&format!("{ACCOUNT}-added"), None, ("aggregationRule", added), &account));
@@ -52,6 +51,22 @@ pub fn objects(components: &[Component], namespace: &str) -> Vec<Value> {
     objects.extend(user_roles(components));
     objects.push(roadstead_fleet::hold::priority_class());
     objects
+}
+
+/// A ServiceAccount, and the roles of the same name that give it `rights`.
+fn account_with(name: &str, namespace: &str, rights: &Rights) -> Vec<Value> {
+    let account = subject(name, namespace);
+    let mut objects =
+        vec![json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(name, Some(namespace))})];
+    objects.extend(bound_role(name, None, ("rules", json!(rights.cluster)), &account));
+    for (namespace, rules) in &rights.namespaced {
+        objects.extend(bound_role(name, Some(namespace), ("rules", json!(rules)), &account));
+    }
+    objects
+}
+
+fn subject(account: &str, namespace: &str) -> Value {
+    json!({"kind": "ServiceAccount", "name": account, "namespace": namespace})
 }
 
 /// The group of all authenticated users.

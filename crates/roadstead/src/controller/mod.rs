@@ -16,7 +16,7 @@ pub use self::callbacks::Running;
 pub use self::process::Process;
 pub use self::settings::Settings;
 use self::settings::is_in_pod;
-use crate::component::Component;
+use crate::component::{Component, bastion};
 use crate::error::UserError;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -40,13 +40,18 @@ pub async fn run(settings: Settings) -> Result<()> {
 
 /// Like [`run`], with whatever `start` starts in place of the components.
 pub async fn host<T>(settings: Settings, start: impl AsyncFnOnce(&Process) -> Result<T>) -> Result<()> {
-    logging::init(&settings.log_level, settings.log_format).context(UserError::new("cannot start logging"))?;
+    // russh warns in a client's own words, unquoted, which could pass for audit records.
+    let levels = format!("russh=off,{}", settings.log_level);
+    logging::init(&levels, settings.log_format).context(UserError::new("cannot start logging"))?;
     let (shutdown, health, metrics) = (Shutdown::on_signals()?, Health::new(), Metrics::new(VERSION));
     let starting = health.hold("start-up");
-    for (listener, address, router) in [
-        ("health", settings.listeners.health_listen, health.router(&shutdown)),
-        ("metrics", settings.listeners.metrics_listen, metrics.router()),
-    ] {
+    let (for_health, for_metrics) = (settings.listeners.health_listen, settings.listeners.metrics_listen);
+    let listeners = if for_health == for_metrics && for_health.port() != 0 {
+        vec![("health", for_health, health.router(&shutdown).merge(metrics.router()))]
+    } else {
+        vec![("health", for_health, health.router(&shutdown)), ("metrics", for_metrics, metrics.router())]
+    };
+    for (listener, address, router) in listeners {
         let address = serve_http(address, router, &shutdown).await.with_context(|| cannot_listen(listener))?;
         tracing::info!(listener, %address, "listening");
     }
@@ -54,7 +59,8 @@ pub async fn host<T>(settings: Settings, start: impl AsyncFnOnce(&Process) -> Re
     let hub = connect(&settings).await?;
     let namespace = settings.namespace.clone().unwrap_or_else(|| hub.default_namespace().to_owned());
     tracing::info!(version = VERSION, hub = hub.config().cluster_url.host(), namespace, "starting");
-    let election = settings.clusters.leader_elect.then(|| election(&settings, &namespace)).transpose()?;
+    let stands = settings.clusters.leader_elect && !bastion::is_jump_host_alone(&settings);
+    let election = stands.then(|| election(&settings, &namespace)).transpose()?;
     let fence = election.as_ref().map_or_else(Fence::always, Election::fence);
     let process = Process::new(settings, namespace, hub, fence, (health, metrics, shutdown));
 
@@ -122,6 +128,9 @@ async fn start(process: &Process) -> Result<Vec<(Component, Running)>> {
     let mut running = Vec::new();
     for &component in &process.components {
         running.push((component, component.start(process).await?));
+    }
+    if bastion::is_jump_host_alone(&process.settings) {
+        return Ok(running);
     }
     warn_of_missing_definitions(process).await?;
     if process.settings.webhooks {

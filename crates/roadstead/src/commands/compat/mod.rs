@@ -2,6 +2,7 @@
 //!
 //! What that program has no flag for is taken from the `ROADSTEAD_*` variables of `roadstead run`.
 
+mod gardener_bastion;
 mod mcad;
 mod pgo_scheduler;
 
@@ -9,6 +10,8 @@ use crate::controller;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// The bastion controller of Gardener's controller manager
+    GardenerBastion(gardener_bastion::Args),
     /// The Multi-Cluster App Dispatcher
     #[command(disable_help_flag = true)]
     Mcad {
@@ -22,6 +25,7 @@ pub enum Command {
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
     let flags = match command {
+        Command::GardenerBastion(args) => return controller::run(gardener_bastion::settings(&args)?).await,
         Command::Mcad { flags } => flags,
         Command::PgoScheduler(args) => return pgo_scheduler::run(args).await,
     };
