@@ -3,6 +3,7 @@
 mod appwrapper;
 mod authority;
 mod bad_input;
+mod bastion;
 mod chaos;
 mod commands;
 mod compat;
