@@ -1,10 +1,11 @@
 //! The jobs that hold an allocation, and those that have been promised one.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use crate::fit::Placement;
@@ -41,7 +42,7 @@ pub struct Holding {
     pub stops_by: Option<Time>,
     /// Set if the planner is why it is stopping.
     pub eviction: Option<Eviction>,
-    /// The jobs that it preempted, and those that they had. None of them may preempt it, which rules out cycles.
+    /// The jobs that it preempted, and those that they had. None may preempt it, which rules out cycles. Sorted.
     pub displaced: Vec<JobKey>,
 }
 
@@ -61,7 +62,7 @@ pub type Seniority = (i32, Reverse<Time>, Reverse<Time>, JobKey);
 #[derive(Default)]
 pub struct Running {
     holdings: Slab<Holding>,
-    ids: HashMap<JobKey, usize>,
+    ids: FxHashMap<JobKey, usize>,
     by_queue: BTreeMap<QueueId, BTreeMap<Seniority, usize>>,
     stopping: BTreeMap<JobKey, usize>,
     /// By [`Stay::gone_by`].

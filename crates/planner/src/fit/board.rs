@@ -19,6 +19,8 @@ const RESTARTS: usize = 16;
 const BACKTRACKING_PODS: u64 = 64;
 /// How many nodes backtracking may try in all.
 const BACKTRACKING_STEPS: u32 = 4096;
+/// How many more nodes than pods are looked at first, when the only question is whether a job fits.
+const SAMPLE: usize = 16;
 
 /// A job's pods, part way to being placed.
 pub struct Board<'a> {
@@ -51,7 +53,21 @@ struct Spot {
 impl<'a> Board<'a> {
     /// With `within`, each set may use only what it has there.
     pub fn new(view: &'a View<'a>, gang: Gang<'a>, within: Option<&Nodes>) -> Self {
-        let sets = (0..gang.kinds.len()).map(|set| Set::new(view, gang, set, within.map(|it| &it[set][..]))).collect();
+        Self::of(view, gang, |set| Set::new(view, gang, set, within.map(|it| &it[set][..]), usize::MAX))
+    }
+
+    /// Whether the job fits, wherever that may be. Where there is plenty of room, a few of the nodes will show it.
+    pub fn has_solution(view: &'a View<'a>, gang: Gang<'a>) -> bool {
+        let enough = gang.demand.pod_sets.iter().map(|set| set.count as usize).fold(SAMPLE, usize::saturating_add);
+        let mut sample = Self::of(view, gang, |set| Set::new(view, gang, set, None, enough));
+        if sample.sets.iter().all(|set| set.spots.len() < enough) {
+            return sample.solve().is_some();
+        }
+        sample.first_misfit().is_none() || Self::new(view, gang, None).solve().is_some()
+    }
+
+    fn of(view: &'a View<'a>, gang: Gang<'a>, set: impl Fn(usize) -> Set) -> Self {
+        let sets = (0..gang.kinds.len()).map(set).collect();
         Self { view, gang, neighbours: Neighbours::none(), sets, taken: FxHashMap::default() }
     }
 
@@ -251,24 +267,25 @@ impl<'a> Board<'a> {
 }
 
 impl Set {
-    fn new(view: &View, gang: Gang, set: usize, within: Option<&[(NodeId, u32)]>) -> Self {
+    /// It stops looking for nodes once it has the `most` that are wanted.
+    fn new(view: &View, gang: Gang, set: usize, within: Option<&[(NodeId, u32)]>, most: usize) -> Self {
         let (spec, kind) = (&gang.demand.pod_sets[set], gang.kind(set));
         let mut this = Self { count: spec.count, request: Request::new(), spots: Vec::new(), placed: 0, capacity: 0 };
-        let Some(request) = view.site.room().request(&kind.requests).filter(|_| spec.count > 0) else { return this };
+        let Some(pod) = view.applicant(gang, set).filter(|_| spec.count > 0) else { return this };
 
-        let mut consider = |id: NodeId, limit: u32| {
-            let limit = view.vacancies_on(id, kind, &request).min(limit);
-            let Some(node) = view.site.nodes.get(id).filter(|_| limit > 0) else { return };
+        let spot = |(id, limit): (NodeId, u32)| {
+            let limit = Some(view.vacancies_on(id, &pod).min(limit)).filter(|limit| *limit > 0)?;
+            let node = view.site.nodes.get(id)?;
             let preferred = spec.constraints.node_affinity.preferred.iter();
             let met = preferred.filter(|term| term.preference.matches(&node.name, &node.labels));
-            let dislike = (kind.discouragements(node), Reverse(met.map(|term| i64::from(term.weight)).sum()));
-            this.spots.push(Spot { node: id, dislike, limit, placed: 0 });
-            this.capacity += u64::from(limit);
+            let dislike = (kind.rules.discouragements(node), Reverse(met.map(|term| i64::from(term.weight)).sum()));
+            Some(Spot { node: id, dislike, limit, placed: 0 })
         };
-        match within {
-            Some(nodes) => nodes.iter().for_each(|&(node, pods)| consider(node, pods)),
-            None => view.likely_nodes(&request).for_each(|node| consider(node, u32::MAX)),
-        }
-        Self { request, ..this }
+        this.spots = match within {
+            Some(nodes) => nodes.iter().copied().filter_map(spot).collect(),
+            None => view.likely_nodes(&pod.request).filter_map(|node| spot((node, u32::MAX))).take(most).collect(),
+        };
+        this.capacity = this.spots.iter().map(|spot| u64::from(spot.limit)).sum();
+        Self { request: pod.request, ..this }
     }
 }

@@ -8,6 +8,8 @@ mod neighbours;
 mod span;
 mod view;
 
+use fixedbitset::FixedBitSet;
+
 use self::board::Board;
 pub use self::neighbours::Neighbours;
 pub use self::span::{Hindrance, Promise, Span};
@@ -41,6 +43,14 @@ pub enum Refusal<'a> {
     NamespaceQuota(&'a str, Vec<Shortfall>),
     Ceiling(Vec<Shortfall>),
     Nodes,
+}
+
+/// One pod of a set, as one cluster sees it.
+struct Applicant<'a> {
+    kind: &'a PodKind,
+    request: Request,
+    /// The nodes that its rules allow, if that is remembered.
+    allowed: Option<&'a FixedBitSet>,
 }
 
 impl<'a> Gang<'a> {
@@ -88,10 +98,10 @@ impl<'a> View<'a> {
 
     /// As [`Self::has_room_for`], given that each pod set has room alone. For a job of like pods, that is nearly all.
     pub fn takes_with_vacancies(&self, gang: Gang) -> bool {
-        if self.site.ceiling().is_some() || (gang.kinds.len() == 1 && Neighbours::are_moot(self, gang)) {
-            return self.check_limits(gang).is_ok();
-        }
-        self.place(gang).is_ok()
+        self.check_limits(gang).is_ok()
+            && (self.site.ceiling().is_some()
+                || (gang.kinds.len() == 1 && Neighbours::are_moot(self, gang))
+                || Board::has_solution(self, gang))
     }
 
     /// Whether each pod set has room alone.
@@ -101,31 +111,48 @@ impl<'a> View<'a> {
 
     /// How many pods of a set have room, rules between pods aside. Counting stops once there are enough.
     pub fn vacancies(&self, gang: Gang, set: usize) -> u64 {
-        let Some(request) = self.site.room().request(&gang.kind(set).requests) else { return 0 };
-        let (mut nodes, mut found) = (self.likely_nodes(&request), 0);
-        while found < gang.demand.pod_sets[set].count.into()
+        let enough = gang.demand.pod_sets[set].count;
+        if self.is_plain()
+            && let Some(found) = self.fleet.count_vacancies(self.id, &gang.kinds[set], enough)
+        {
+            return found.into();
+        }
+        let Some(pod) = self.applicant(gang, set) else { return 0 };
+        let (mut nodes, mut found) = (self.likely_nodes(&pod.request), 0);
+        while found < enough.into()
             && let Some(node) = nodes.next()
         {
-            found += u64::from(self.vacancies_on(node, gang.kind(set), &request));
+            found += u64::from(self.vacancies_on(node, &pod));
         }
         found
     }
 
     /// Supposes that `job` has left, and returns how many [`Self::vacancies`] that adds.
     pub fn remove_for(&mut self, job: &JobKey, gang: Gang, set: usize) -> u64 {
-        let (kind, nodes) = (gang.kind(set), self.site.nodes_of(job));
-        let request = self.site.room().request(&kind.requests);
+        let (pod, site) = (self.applicant(gang, set), self.site);
+        let footprint = site.tenants.get(job).map_or(&[][..], |tenancy| site.footprint(job, tenancy));
         let count = |view: &Self| -> u64 {
-            let on = |node: &NodeId| request.as_ref().map_or(0, |request| view.vacancies_on(*node, kind, request));
-            nodes.iter().map(on).map(u64::from).sum()
+            let on = |node: NodeId| pod.as_ref().map_or(0, |pod| view.vacancies_on(node, pod));
+            footprint.chunk_by(|a, b| a.node == b.node).map(|parts| u64::from(on(parts[0].node))).sum()
         };
         let before = count(self);
         self.remove(job);
         count(self) - before
     }
 
-    fn vacancies_on(&self, node: NodeId, kind: &PodKind, request: &Request) -> u32 {
-        kind.vacancies(self.site.nodes.get(node), request, |column| self.free(node, column))
+    /// `None` if the pod needs something that no node here has.
+    fn applicant<'b>(&self, gang: Gang<'b>, set: usize) -> Option<Applicant<'b>>
+    where
+        'a: 'b,
+    {
+        let (kind, allowed) = (gang.kind(set), self.fleet.allowed_nodes(self.id, &gang.kinds[set]));
+        Some(Applicant { kind, request: self.site.room().request(&kind.requests)?, allowed })
+    }
+
+    fn vacancies_on(&self, node: NodeId, Applicant { kind, request, allowed }: &Applicant) -> u32 {
+        let accepts = || self.site.nodes.get(node).is_some_and(|node| kind.rules.accepts(node));
+        let is_allowed = allowed.map_or_else(accepts, |allowed| allowed.contains(node));
+        if is_allowed { kind.vacancies(request, |column| self.free(node, column)) } else { 0 }
     }
 
     /// The outcome of [`Self::place`], with its figures.

@@ -4,12 +4,10 @@
 //! a node's domain says how many more pods of one set may go there.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
-
-use super::view::Scope;
 use super::{Gang, View};
-use crate::fleet::{NodeId, Resident};
+use crate::fleet::{Domains, NodeId, Nodes, Resident, Scope};
 use crate::{
     Constraints, HostPort, InclusionPolicy, Labels, Node, NodeRule, PodAffinityTerm, TopologySpread, WhenUnsatisfiable,
 };
@@ -23,8 +21,8 @@ struct Rule {
     /// The pod set that must obey.
     set: usize,
     kind: Kind,
-    /// By node. A node without the topology label is in no domain.
-    domains: Vec<Option<usize>>,
+    /// A node without the topology label is in no domain.
+    domains: Arc<Domains>,
     /// By domain.
     counts: Vec<i64>,
     /// By pod set: whether the job's own pods are counted.
@@ -116,7 +114,7 @@ impl Neighbours {
     /// If pods of `set` draw others of the job to them, a test for the nodes that are as near as `node`.
     pub fn surroundings(&self, set: usize, node: NodeId) -> Option<impl Fn(NodeId) -> bool> {
         let rule = self.rules.iter().find(|rule| rule.kind == Kind::Near && rule.counted[set])?;
-        Some(move |other: NodeId| rule.domains[other] == rule.domains[node])
+        Some(move |other: NodeId| rule.domains.of(other) == rule.domains.of(node))
     }
 
     fn of(&self, set: usize) -> impl Iterator<Item = &Rule> {
@@ -126,7 +124,7 @@ impl Neighbours {
     fn allowed_by(&self, rule: &Rule, node: NodeId) -> u32 {
         let all_if = |allowed| if allowed { u32::MAX } else { 0 };
         let counts_itself = rule.counted[rule.set];
-        let Some(count) = rule.domains[node].map(|domain| rule.counts[domain]) else {
+        let Some(count) = rule.domains.of(node).map(|domain| rule.counts[domain]) else {
             return all_if(matches!(rule.kind, Kind::Port | Kind::Apart));
         };
         match rule.kind {
@@ -147,7 +145,7 @@ impl Neighbours {
 
 impl Rule {
     fn count(&mut self, node: NodeId, pods: i64) {
-        if let Some(domain) = self.domains[node] {
+        if let Some(domain) = self.domains.of(node) {
             self.counts[domain] += pods;
             self.total += pods;
         }
@@ -172,22 +170,23 @@ impl<'a> Builder<'a> {
             return;
         }
         let clash = |others: &[HostPort]| ports.iter().any(|port| others.iter().any(|it| port.conflicts_with(it)));
-        let mut rule = self.rule(set, Kind::Port, |node| Some(&node.name));
+        let mut rule = self.rule(set, Kind::Port, self.nodes().divide(|node| Some(&node.name)).into());
         rule.counted = self.gang.demand.pod_sets.iter().map(|other| clash(&other.constraints.host_ports)).collect();
-        self.view.count_residents(Scope::Repelling, |pod| clash(&pod.host_ports), |_, node, n| rule.count(node, n));
+        let scope = Scope::Repelling(self.gang.namespace);
+        self.view.count_residents(scope, |pod| clash(&pod.host_ports), |_, node, n| rule.count(node, n));
         self.rules.push(rule);
     }
 
     fn anti_affinity(&mut self, set: usize, term: &PodAffinityTerm) {
-        let rule = self.rule(set, Kind::Apart, |node| node.labels.get(&term.topology_key));
-        let rule = self.counting(rule, |other| self.selects(term, self.who(set), other));
+        let rule = self.rule(set, Kind::Apart, self.nodes().domains(&term.topology_key));
+        let rule = self.counting(rule, self.reach(term), |other| self.selects(term, self.who(set), other));
         self.rules.push(rule);
     }
 
     /// The anti-affinity that other pods, the job's own included, have against this set.
     fn repulsion(&mut self, set: usize) {
         let mut by_key: BTreeMap<&str, Rule> = BTreeMap::new();
-        let new_rule = |key: &str| self.rule(set, Kind::Apart, |node| node.labels.get(key));
+        let new_rule = |key: &str| self.rule(set, Kind::Apart, self.nodes().domains(key));
         let repels = |term: &PodAffinityTerm, owner: Who| self.selects(term, owner, self.who(set));
 
         for (other, spec) in self.gang.demand.pod_sets.iter().enumerate().filter(|(other, _)| *other != set) {
@@ -196,7 +195,7 @@ impl<'a> Builder<'a> {
             }
         }
         self.view.count_residents(
-            Scope::Repelling,
+            Scope::Repelling(self.gang.namespace),
             |pod| pod.anti_affinity.iter().any(|term| repels(term, pod.into())),
             |pod, node, pods| {
                 for term in pod.anti_affinity.iter().filter(|term| repels(term, pod.into())) {
@@ -210,9 +209,10 @@ impl<'a> Builder<'a> {
 
     fn affinity(&mut self, set: usize, terms: &[PodAffinityTerm]) {
         for term in terms {
-            let rule = self.rule(set, Kind::Near, |node| node.labels.get(&term.topology_key));
+            let rule = self.rule(set, Kind::Near, self.nodes().domains(&term.topology_key));
             // kube-scheduler counts only the pods that match every term.
-            let rule = self.counting(rule, |other| terms.iter().all(|term| self.selects(term, self.who(set), other)));
+            let matches_all = |other: Who| terms.iter().all(|term| self.selects(term, self.who(set), other));
+            let rule = self.counting(rule, self.reach(term), matches_all);
             self.rules.push(rule);
         }
     }
@@ -223,14 +223,16 @@ impl<'a> Builder<'a> {
         for spread in required() {
             let takes_part = |node: &Node| {
                 required().all(|it| node.labels.contains_key(&it.topology_key))
-                    && (spread.node_affinity_policy == Some(InclusionPolicy::Ignore) || kind.selects(node))
-                    && (spread.node_taints_policy != Some(InclusionPolicy::Honor) || kind.barring_taint(node).is_none())
+                    && (spread.node_affinity_policy == Some(InclusionPolicy::Ignore) || kind.rules.selects(node))
+                    && (spread.node_taints_policy != Some(InclusionPolicy::Honor)
+                        || kind.rules.barring_taint(node).is_none())
             };
+            let domains =
+                self.nodes().divide(|node| node.labels.get(&spread.topology_key).filter(|_| takes_part(node)));
+            let has_enough_domains = domains.count >= spread.min_domains.unwrap_or(1) as usize;
             let rule =
-                self.rule(set, Kind::Apart, |node| node.labels.get(&spread.topology_key).filter(|_| takes_part(node)));
-            let has_enough_domains = rule.counts.len() >= spread.min_domains.unwrap_or(1) as usize;
-            let rule = Rule { kind: Kind::Spread { max_skew: spread.max_skew.into(), has_enough_domains }, ..rule };
-            let rule = self.counting(rule, |other| {
+                self.rule(set, Kind::Spread { max_skew: spread.max_skew.into(), has_enough_domains }, domains.into());
+            let rule = self.counting(rule, Scope::Namespace(own.namespace), |other| {
                 other.namespace == own.namespace
                     && spread.label_selector.as_ref().is_some_and(|selector| selector.matches(other.labels))
                     && agreement(&spread.match_label_keys, own, other).all(|agrees| agrees)
@@ -240,23 +242,25 @@ impl<'a> Builder<'a> {
     }
 
     /// A rule that counts nothing yet.
-    fn rule(&self, set: usize, kind: Kind, domain_of: impl Fn(&'a Node) -> Option<&'a String>) -> Rule {
-        let nodes = &self.view.site.nodes;
-        let mut numbers = FxHashMap::with_capacity_and_hasher(nodes.bound(), FxBuildHasher);
-        let mut domains = vec![None; nodes.bound()];
-        for (id, node) in nodes.iter() {
-            let next = numbers.len();
-            domains[id] = domain_of(node).map(|name| *numbers.entry(name).or_insert(next));
-        }
+    fn rule(&self, set: usize, kind: Kind, domains: Arc<Domains>) -> Rule {
         let counted = vec![false; self.gang.demand.pod_sets.len()];
-        Rule { set, kind, domains, counts: vec![0; numbers.len()], counted, total: 0, least: 0 }
+        Rule { set, kind, counts: vec![0; domains.count], domains, counted, total: 0, least: 0 }
     }
 
-    fn counting(&self, mut rule: Rule, is_counted: impl Fn(Who) -> bool) -> Rule {
+    fn nodes(&self) -> &'a Nodes {
+        &self.view.site.nodes
+    }
+
+    /// Where the pods are that one of the job's own terms can mean.
+    fn reach(&self, term: &PodAffinityTerm) -> Scope<'a> {
+        if term.is_local() { Scope::Namespace(self.gang.namespace) } else { Scope::All }
+    }
+
+    fn counting(&self, mut rule: Rule, scope: Scope, is_counted: impl Fn(Who) -> bool) -> Rule {
         rule.counted = (0..rule.counted.len()).map(|set| is_counted(self.who(set))).collect();
         let repels = rule.kind == Kind::Apart;
         let select = |pod: &Resident| (repels || !pod.is_tentative) && is_counted(pod.into());
-        self.view.count_residents(Scope::All, select, |_, node, pods| rule.count(node, pods));
+        self.view.count_residents(scope, select, |_, node, pods| rule.count(node, pods));
         rule
     }
 

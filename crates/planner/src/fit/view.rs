@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use super::span::Outlook;
 use crate::fleet::plots::{Departures, Row};
-use crate::fleet::room::{POD_COLUMN, Request, needed};
-use crate::fleet::{Fleet, NamespaceUse, NodeId, Resident, Site, SiteId, Tenancy};
+use crate::fleet::room::Request;
+use crate::fleet::{Fleet, NamespaceUse, NodeId, Resident, Scope, Site, SiteId, Tenancy};
 use crate::sums::clamp;
 use crate::{Demand, JobKey, Resources, Shortfall};
 
@@ -50,6 +50,15 @@ impl<'a> View<'a> {
     /// The same, as if no reservation were open or about to be.
     pub fn without_holds(self) -> Self {
         Self { lifts_holds: true, ..self }
+    }
+
+    /// Whether just that is free which the cluster's index says.
+    pub(super) fn is_plain(&self) -> bool {
+        self.vacated.is_empty()
+            && self.outlook.is_none()
+            && self.limits.is_none()
+            && !self.is_empty
+            && !self.lifts_holds
     }
 
     pub fn is_absent(&self, job: &JobKey) -> bool {
@@ -123,10 +132,8 @@ impl<'a> View<'a> {
         if self.is_empty {
             return;
         }
-        let occupancy = &self.site.occupancy;
-        let plain = (scope == Scope::All).then_some(&occupancy.plain);
         let mut found = false;
-        for (resident, nodes) in occupancy.repelling.iter().chain(plain.into_iter().flatten()) {
+        for (resident, nodes) in self.site.occupancy.residents(scope) {
             if select(resident) {
                 found = true;
                 nodes.iter().for_each(|(node, pods)| count(resident, *node, *pods));
@@ -189,31 +196,11 @@ impl<'a> View<'a> {
 
     fn vacate(&mut self, job: &JobKey, tenancy: &Tenancy, sign: i128) {
         self.outlook.iter_mut().for_each(Outlook::forget);
-        let room = self.site.room();
-        let mut give = |node: NodeId, resources: &Resources, times: u32, pods: u32| {
-            let row = self.vacated.entry(node).or_insert_with(|| vec![0; room.columns().len()]);
-            row[POD_COLUMN] += sign * i128::from(pods);
-            for (resource, amount) in needed(resources) {
-                if let Some(column) = room.column(resource) {
-                    row[column] += sign * i128::from(amount) * i128::from(times);
-                }
-            }
-        };
-        self.site.pods_of(job).for_each(|pod| give(pod.node, &pod.size.requests, 1, 1));
-        tenancy.unclaimed().for_each(|(node, unclaimed)| give(node, unclaimed, 1, 0));
-        for (set, spec) in tenancy.sets.iter().zip(&tenancy.demand.pod_sets) {
-            let open = set.slots.iter().filter(|slots| slots.open > 0);
-            open.for_each(|slots| give(slots.node, &spec.requests, slots.open, slots.open));
+        for on_node in self.site.footprint(job, tenancy).chunk_by(|a, b| a.node == b.node) {
+            let row = self.vacated.entry(on_node[0].node).or_insert_with(|| self.site.empty_row());
+            on_node.iter().for_each(|part| row[part.column] += sign * part.amount);
         }
     }
-}
-
-/// Which pods a count has to look at.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scope {
-    All,
-    /// Only pods with anti-affinity or host ports can be selected.
-    Repelling,
 }
 
 impl Shortfall {

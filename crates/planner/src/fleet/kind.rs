@@ -14,6 +14,12 @@ pub struct PodKind {
     pub requests: Resources,
     /// The most that one node can take: 1 for pods that repel each other.
     per_node: u32,
+    pub rules: NodeRules,
+}
+
+/// Which nodes a pod may run on, room aside. Many kinds share one set.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct NodeRules {
     selector: Labels,
     affinity: Option<NodeSelector>,
     flavors: Vec<(String, Labels)>,
@@ -28,22 +34,23 @@ impl PodKind {
         Self {
             requests: set.requests.clone(),
             per_node: if repels_itself(rules) { 1 } else { u32::MAX },
-            selector: rules.node_selector.clone(),
-            affinity: rules.node_affinity.required.clone(),
-            flavors: with_labels.map(|(name, flavor)| ((*name).to_owned(), flavor.node_labels.clone())).collect(),
-            tolerations: rules.tolerations.iter().chain(added_tolerations).cloned().collect(),
+            rules: NodeRules {
+                selector: rules.node_selector.clone(),
+                affinity: rules.node_affinity.required.clone(),
+                flavors: with_labels.map(|(name, flavor)| ((*name).to_owned(), flavor.node_labels.clone())).collect(),
+                tolerations: rules.tolerations.iter().chain(added_tolerations).cloned().collect(),
+            },
         }
     }
 
-    /// How many such pods a node can take, given what is `free` on it by column.
-    pub fn vacancies(&self, node: Option<&Node>, request: &Request, free: impl Fn(usize) -> u64) -> u32 {
-        match pods_in(request, free) {
-            pods if pods > 0 && node.is_some_and(|node| self.accepts(node)) => pods.min(self.per_node),
-            _ => 0,
-        }
+    /// How many such pods a node that passes the rules can take, given what is `free` on it by column.
+    pub fn vacancies(&self, request: &Request, free: impl Fn(usize) -> u64) -> u32 {
+        pods_in(request, free).min(self.per_node)
     }
+}
 
-    /// Whether such a pod may run on `node`, room aside.
+impl NodeRules {
+    /// Whether such a pod may run on `node`.
     pub fn accepts(&self, node: &Node) -> bool {
         node.is_usable() && self.barring_taint(node).is_none() && self.selects(node)
     }
@@ -103,8 +110,7 @@ fn repels_itself(rules: &Constraints) -> bool {
     !rules.host_ports.is_empty()
         || rules.pod_anti_affinity.iter().any(|term| {
             term.topology_key == HOSTNAME
-                && term.namespaces.is_empty()
-                && term.namespace_selector.is_none()
+                && term.is_local()
                 && term.mismatch_label_keys.is_empty()
                 && term.label_selector.as_ref().is_some_and(|selector| selector.matches(&rules.labels))
         })

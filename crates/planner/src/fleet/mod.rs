@@ -5,6 +5,7 @@ mod nodes;
 mod occupancy;
 pub mod plots;
 pub mod room;
+mod sieves;
 mod site;
 mod stay;
 mod tenancy;
@@ -16,13 +17,13 @@ use std::ops::Index;
 
 use fixedbitset::FixedBitSet;
 
-pub use self::kind::{PodKind, barring_taint};
-pub use self::nodes::{NodeId, Nodes};
-pub use self::occupancy::{NamespaceUse, Occupancy, Resident};
+pub use self::kind::{NodeRules, PodKind, barring_taint};
+pub use self::nodes::{Domains, NodeId, Nodes};
+pub use self::occupancy::{NamespaceUse, Occupancy, Resident, Scope};
 pub use self::room::Room;
 pub use self::site::{BoundPod, Site};
 pub use self::stay::{Stay, gone_by, label};
-pub use self::tenancy::{SetTenancy, Tenancy};
+pub use self::tenancy::{Footprint, SetTenancy, Tenancy};
 use self::vacancies::Vacancies;
 pub use self::vacancies::{KindId, Tracked};
 use crate::{ClusterFilter, ClusterName, Labels};
@@ -77,6 +78,7 @@ impl Fleet {
     pub fn change<T>(&mut self, id: SiteId, change: impl FnOnce(&mut Site) -> T) -> T {
         let site = &mut self.sites[id];
         let outcome = change(site);
+        site.nodes.take_changed().into_iter().for_each(|node| self.vacancies.sieves.review(id, &site.nodes, node));
         site.review_plots();
         site.occupancy.room.commit();
         if !site.stirred.is_empty() {
@@ -126,10 +128,40 @@ impl Fleet {
         self.vacancies.track(kind)
     }
 
+    /// The nodes of `site` that a kind may run on, unless it is loose.
+    pub fn allowed_nodes(&self, site: SiteId, kind: &Tracked) -> Option<&FixedBitSet> {
+        Some(self.vacancies.sieves.passed(kind.sieve?, site, &self[site].nodes))
+    }
+
     /// Whether the nodes of `site` have room for `pods` pods of `kind`, rules between pods aside.
     pub fn has_vacancies(&self, site: SiteId, kind: KindId, pods: u32) -> bool {
-        (self.vacancies.may_have(kind, site, pods) || self.unreported.contains(&site))
-            && self.vacancies.count(kind, site, &self[site], pods)
+        self.may_have(kind, pods)(site) && self.vacancies.count(kind, site, &self[site], pods) >= pods
+    }
+
+    /// How many such pods have room, unless the kind is loose. Counting stops once there are `enough`.
+    pub fn count_vacancies(&self, site: SiteId, kind: &Tracked, enough: u32) -> Option<u32> {
+        kind.sieve?;
+        Some(if self.may_have(kind.id, 1)(site) { self.vacancies.count(kind.id, site, &self[site], enough) } else { 0 })
+    }
+
+    /// The clusters of `sites` that are elastic or have such vacancies, in the order in which they are tried.
+    pub fn with_vacancies<'a>(
+        &'a self,
+        sites: &'a SiteSet,
+        kind: KindId,
+        pods: u32,
+    ) -> impl Iterator<Item = Stop> + 'a {
+        let may_have = self.may_have(kind, pods);
+        let likely = self.order.iter().copied().filter(move |stop| may_have(stop.site) || stop.is_elastic);
+        likely.filter(move |&Stop { site, is_elastic, .. }| {
+            sites.contains(site) && (is_elastic || self.vacancies.count(kind, site, &self[site], pods) >= pods)
+        })
+    }
+
+    /// A test that fails for the sites on which `pods` pods of `kind` are known not to fit.
+    fn may_have(&self, kind: KindId, pods: u32) -> impl Fn(SiteId) -> bool + '_ {
+        let (may_have, is_current) = (self.vacancies.may_have(kind, pods), self.unreported.is_empty());
+        move |site| may_have(site) || (!is_current && self.unreported.contains(&site))
     }
 
     /// The reserved nodes on which something has changed since the last call.

@@ -10,15 +10,32 @@ use crate::{HostPort, Labels, PODS, PodAffinityTerm, Resources};
 #[derive(Default)]
 pub struct Occupancy {
     pub room: Room,
-    /// Pods that keep others away, by anti-affinity or a host port. Every placement must look at these, and they are few.
-    pub repelling: Census,
-    /// All other pods. Only a job with rules of its own looks at these.
-    pub plain: Census,
+    /// Pods that can keep away those of any namespace. Every placement must look at these, and they are few.
+    repelling_all: Census,
+    /// All other pods, by namespace.
+    households: HashMap<String, Household>,
     pub namespaces: HashMap<String, NamespaceUse>,
 }
 
 /// How many pods of each description are on each node.
-pub type Census = HashMap<Arc<Resident>, BTreeMap<NodeId, i64>>;
+type Census = HashMap<Arc<Resident>, BTreeMap<NodeId, i64>>;
+
+#[derive(Default)]
+struct Household {
+    /// Pods that keep away others of their own namespace.
+    repelling: Census,
+    /// Only a job with rules of its own looks at these.
+    plain: Census,
+}
+
+/// Which pods a count has to look at.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    All,
+    Namespace(&'a str),
+    /// Those that could keep away a pod of this namespace, by anti-affinity or a host port.
+    Repelling(&'a str),
+}
 
 /// A pod as its neighbours see it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -43,17 +60,30 @@ impl Occupancy {
     /// Puts `pods` pods on a node, or takes them off if that is negative.
     pub fn seat(&mut self, node: NodeId, resident: &Arc<Resident>, requests: &Resources, pods: i64) {
         self.room.take_pods(node, requests, pods);
-        let is_plain = resident.anti_affinity.is_empty() && resident.host_ports.is_empty();
-        let census = if is_plain { &mut self.plain } else { &mut self.repelling };
-        let nodes = census.entry(resident.clone()).or_default();
-        let count = nodes.entry(node).or_default();
-        *count += pods;
-        if *count == 0 {
-            nodes.remove(&node);
+        if !resident.host_ports.is_empty() || !resident.anti_affinity.iter().all(PodAffinityTerm::is_local) {
+            return count(&mut self.repelling_all, node, resident, pods);
         }
-        if nodes.is_empty() {
-            census.remove(resident);
+        let Household { repelling, plain } = self.households.entry(resident.namespace.clone()).or_default();
+        count(if resident.anti_affinity.is_empty() { &mut *plain } else { &mut *repelling }, node, resident, pods);
+        if repelling.is_empty() && plain.is_empty() {
+            self.households.remove(&resident.namespace);
         }
+    }
+
+    /// The pods within `scope`, among a few others, and how many of each are on each node.
+    pub fn residents<'a>(
+        &'a self,
+        scope: Scope,
+    ) -> impl Iterator<Item = (&'a Arc<Resident>, &'a BTreeMap<NodeId, i64>)> + use<'a> {
+        let (all, own, with_plain) = match scope {
+            Scope::All => (Some(self.households.values()), None, true),
+            Scope::Namespace(name) => (None, self.households.get(name), true),
+            Scope::Repelling(name) => (None, self.households.get(name), false),
+        };
+        let households = all.into_iter().flatten().chain(own);
+        let censuses =
+            households.flat_map(move |it| [&it.repelling].into_iter().chain(with_plain.then_some(&it.plain)));
+        censuses.chain([&self.repelling_all]).flatten()
     }
 
     /// Counts `pods` pods against their namespace, or discounts them if that is negative.
@@ -63,6 +93,25 @@ impl Occupancy {
         if used.pods == 0 && used.requests.is_empty() && used.limits.is_empty() {
             self.namespaces.remove(namespace);
         }
+    }
+}
+
+fn count(census: &mut Census, node: NodeId, resident: &Arc<Resident>, pods: i64) {
+    let nodes = census.entry(resident.clone()).or_default();
+    let count = nodes.entry(node).or_default();
+    *count += pods;
+    if *count == 0 {
+        nodes.remove(&node);
+    }
+    if nodes.is_empty() {
+        census.remove(resident);
+    }
+}
+
+impl PodAffinityTerm {
+    /// Whether it means only pods of its owner's namespace.
+    pub(crate) fn is_local(&self) -> bool {
+        self.namespaces.is_empty() && self.namespace_selector.is_none()
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Room {
     touched: Vec<NodeId>,
     /// Nodes on which something has come free since [`Self::take_freed`].
     freed: BTreeSet<NodeId>,
+    /// How often a node has lost free room, or may have.
+    losses: u64,
 }
 
 #[derive(Default)]
@@ -49,6 +51,7 @@ impl Default for Room {
             leaves: 1,
             touched,
             freed,
+            losses: 0,
         }
     }
 }
@@ -64,15 +67,8 @@ impl Room {
 
     /// The request of a pod, unless it needs something that no node here has.
     pub fn request(&self, requests: &Resources) -> Option<Request> {
-        let mut request = Request::new();
-        self.fill_request(requests, &mut request).then_some(request)
-    }
-
-    /// As [`Self::request`], into a buffer.
-    pub fn fill_request(&self, requests: &Resources, request: &mut Request) -> bool {
-        request.clear();
-        request.push((POD_COLUMN, 1));
-        needed(requests).all(|(name, amount)| self.column(name).map(|column| request.push((column, amount))).is_some())
+        let columns = needed(requests).map(|(name, amount)| Some((self.column(name)?, amount)));
+        [Some((POD_COLUMN, 1))].into_iter().chain(columns).collect()
     }
 
     pub fn offered(&self, node: NodeId, column: usize) -> u64 {
@@ -144,6 +140,7 @@ impl Room {
     /// States what a node offers. Its labels may have changed too, so it counts as freed.
     pub fn offer(&mut self, node: NodeId, allocatable: &Resources, usable: bool) {
         self.touch(node);
+        self.losses += 1;
         self.rows[node].usable = usable;
         self.rows[node].offered.fill(0);
         for (resource, amount) in allocatable.iter().filter(|(_, amount)| *amount > 0) {
@@ -186,9 +183,15 @@ impl Room {
                 if free > self.free(node, column) {
                     self.freed.insert(node);
                 }
+                self.losses += u64::from(free < self.free(node, column));
                 self.set_free(node, column, free);
             }
         }
+    }
+
+    /// For as long as this stays the same, whatever fitted still does.
+    pub fn losses(&self) -> u64 {
+        self.losses
     }
 
     pub fn has_freed(&self) -> bool {
@@ -256,7 +259,8 @@ pub fn needed(requests: &Resources) -> impl Iterator<Item = (&str, u64)> {
 /// How many pods of `request` go into what `free` gives by column.
 pub fn pods_in(request: &Request, free: impl Fn(usize) -> u64) -> u32 {
     let mut pods = u64::from(u32::MAX);
-    for &(column, amount) in request {
+    // The count of pods, which comes first, is the least likely to be short.
+    for &(column, amount) in request.iter().rev() {
         match free(column) {
             free if free < amount => return 0,
             free => pods = pods.min(free / amount),

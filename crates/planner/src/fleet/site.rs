@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::plots::Plot;
-use super::{NodeId, Nodes, Occupancy, Resident, Room, SetTenancy, Stay, Tenancy, label};
+use super::{Footprint, NodeId, Nodes, Occupancy, Resident, Room, SetTenancy, Stay, Tenancy, label};
 use crate::intern::Interner;
 use crate::running::Hold;
 use crate::sums::Sums;
@@ -29,7 +29,7 @@ pub struct Site {
     pub admitted: Sums,
     /// How many pods wait for an autoscaler to add nodes.
     pub unplaced: u64,
-    pub tenants: HashMap<JobKey, Tenancy>,
+    pub tenants: FxHashMap<JobKey, Tenancy>,
     /// The nodes on which something is reserved.
     pub plots: FxHashMap<NodeId, Plot>,
     /// Those of them on which a reservation is engaged.
@@ -42,7 +42,7 @@ pub struct Site {
     pub(super) joined: FxHashMap<NodeId, Vec<Arc<BoundPod>>>,
     pods: HashMap<Arc<str>, Arc<BoundPod>>,
     /// The pods of each owner by node, sorted by id.
-    owned: HashMap<JobKey, BTreeMap<NodeId, Vec<Arc<BoundPod>>>>,
+    owned: FxHashMap<JobKey, BTreeMap<NodeId, Vec<Arc<BoundPod>>>>,
     residents: Interner<Resident>,
     sizes: Interner<Size>,
 }
@@ -76,14 +76,14 @@ impl Site {
             occupancy: Occupancy::default(),
             admitted: Sums::default(),
             unplaced: 0,
-            tenants: HashMap::new(),
+            tenants: FxHashMap::default(),
             plots: FxHashMap::default(),
             withholding: BTreeSet::new(),
             stirred: BTreeSet::new(),
             lodgers: FxHashMap::default(),
             joined: FxHashMap::default(),
             pods: HashMap::new(),
-            owned: HashMap::new(),
+            owned: FxHashMap::default(),
             residents: Interner::default(),
             sizes: Interner::default(),
         }
@@ -205,6 +205,18 @@ impl Site {
         let sets = self.tenants.get(job).into_iter().flat_map(|tenancy| &tenancy.sets);
         let open = sets.flat_map(|set| &set.slots).filter(|slots| slots.open > 0).map(|slots| slots.node);
         open.chain(self.owned.get(job).into_iter().flat_map(|nodes| nodes.keys().copied())).collect()
+    }
+
+    /// All that a tenant takes, by node.
+    pub fn footprint<'a>(&self, job: &JobKey, tenancy: &'a Tenancy) -> &'a [Footprint] {
+        tenancy.footprint.get_or_init(|| {
+            let on = |node: NodeId| {
+                let mut row = self.empty_row();
+                self.add_use(&mut row, job, node);
+                row.into_iter().enumerate().map(move |(column, amount)| Footprint { node, column, amount })
+            };
+            self.nodes_of(job).into_iter().flat_map(on).filter(|it| it.amount != 0).collect()
+        })
     }
 
     /// Holds the room of an allocation.

@@ -5,7 +5,7 @@
 //! the order in which they came.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::{BoundPod, NodeId, Occupancy, Resident, Stay};
 use crate::{Demand, Resources};
@@ -16,6 +16,15 @@ pub struct Tenancy {
     pub stay: Stay,
     /// The nodes that have pods of the job.
     tallies: BTreeMap<NodeId, Tally>,
+    /// Kept from when it is first asked for until the next change.
+    pub(super) footprint: OnceLock<Box<[Footprint]>>,
+}
+
+/// What a job takes of one column of one node.
+pub struct Footprint {
+    pub node: NodeId,
+    pub column: usize,
+    pub amount: i128,
 }
 
 pub struct SetTenancy {
@@ -56,7 +65,7 @@ impl SetTenancy {
 impl Tenancy {
     /// A tenancy that holds nothing until its counts are set and it is balanced.
     pub fn new(demand: Arc<Demand>, sets: Vec<SetTenancy>, stay: Stay) -> Self {
-        Self { demand, sets, stay, tallies: BTreeMap::new() }
+        Self { demand, sets, stay, tallies: BTreeMap::new(), footprint: OnceLock::new() }
     }
 
     /// How many of its pods wait for an autoscaler to add nodes.
@@ -64,7 +73,7 @@ impl Tenancy {
         self.sets.iter().filter(|set| set.slots.is_empty()).map(|set| u64::from(set.awaited)).sum()
     }
 
-    pub fn unclaimed(&self) -> impl Iterator<Item = (NodeId, &Resources)> {
+    fn unclaimed(&self) -> impl Iterator<Item = (NodeId, &Resources)> {
         self.tallies.iter().map(|(node, tally)| (*node, &tally.unclaimed))
     }
 
@@ -98,6 +107,7 @@ impl Tenancy {
 
     /// Keeps open as many slots as pods are awaited, the earliest planned first.
     pub fn balance(&mut self, occupancy: &mut Occupancy) {
+        self.footprint.take();
         // Pods that name no set may all have been guessed into one. Its excess then stands in for the other sets.
         let sets = self.sets.iter().zip(&self.demand.pod_sets);
         let mut excess: u32 = sets.map(|(set, spec)| set.present.saturating_sub(spec.count).min(set.guessed)).sum();

@@ -1,6 +1,5 @@
 //! Tries one job: each choice of flavors against quota, then against each cluster. Nothing here changes the ledger.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::Planner;
@@ -18,7 +17,8 @@ pub(super) const PLACEMENT_EFFORT: Effort = 5;
 
 pub enum Outcome {
     Admit(Offer),
-    Preempt(Offer, Victims),
+    /// With what the search took.
+    Preempt(Offer, Victims, Effort),
     Wait(Obstacles),
 }
 
@@ -65,7 +65,7 @@ impl Planner {
                 None if by_borrowing.is_some() && !prefers_preempting => {}
                 None if fungibility.when_can_preempt == FlavorSearch::TryNextFlavor => by_preempting.push(index),
                 None => match self.try_preempting(attempt, index, &mut obstacles) {
-                    Some((offer, victims)) => return Outcome::Preempt(offer, victims),
+                    Some((offer, victims)) => return Outcome::Preempt(offer, victims, obstacles.effort),
                     None => continue,
                 },
             }
@@ -76,10 +76,17 @@ impl Planner {
         }
         let preemption = by_preempting.into_iter().find_map(|it| self.try_preempting(attempt, it, &mut obstacles));
         match (preemption, by_borrowing) {
-            (Some((offer, victims)), _) => Outcome::Preempt(offer, victims),
+            (Some((offer, victims)), _) => Outcome::Preempt(offer, victims, obstacles.effort),
             (None, Some(offer)) => Outcome::Admit(offer),
             (None, None) => Outcome::Wait(obstacles),
         }
+    }
+
+    /// What keeps a job from starting with what is free now, if anything does.
+    pub(super) fn obstacles_short_of_preempting(&self, attempt: &Attempt) -> Option<Obstacles> {
+        let (books, mut obstacles) = (self.quota.books(), Obstacles::default());
+        let mut variants = 0..attempt.group.route.variants.len();
+        variants.all(|index| self.try_variant(attempt, index, &books, &mut obstacles).is_none()).then_some(obstacles)
     }
 
     /// Tries one choice of flavors with what is free now.
@@ -115,16 +122,15 @@ impl Planner {
         span: &Span,
         obstacles: &mut Obstacles,
     ) -> Option<Placement> {
-        let sets = largest_first(group);
-        let mut lacking: BTreeMap<usize, SiteSet> = BTreeMap::new();
+        // Each cluster is put down to the first pod set that lacks room there, and most to the largest.
+        let (mut for_largest, mut lacking) = (sites.clone(), BTreeMap::<usize, SiteSet>::new());
         let mut growing: Option<(i32, Placement)> = None;
-        for stop in self.fleet.in_order(sites) {
+        for stop in self.with_room_for_largest(group, variant, sites) {
             if growing.as_ref().is_some_and(|(preference, _)| *preference > stop.preference) {
                 break;
             }
-            if !stop.is_elastic
-                && let Some(set) = self.set_without_room(group, variant, &sets, stop.site)
-            {
+            for_largest.remove(stop.site);
+            if let Some(set) = self.other_set_without_room(group, variant, stop) {
                 lacking.entry(set).or_insert_with(|| self.fleet.no_sites()).insert(stop.site);
                 continue;
             }
@@ -139,11 +145,16 @@ impl Planner {
                 Err(refusal) => obstacles.add(group, stop.site, refusal),
             }
         }
-        let pods = |set: usize| group.key.demand.pod_sets[set].count;
-        let gates =
-            lacking.into_iter().map(|(set, sites)| Gate::Room { kind: variant.kinds[set].id, pods: pods(set), sites });
-        obstacles.gates.extend(gates);
-        growing.map(|(_, placement)| placement)
+        if let Some((_, placement)) = growing {
+            return Some(placement);
+        }
+        let largest = group.largest_first.first().filter(|_| !for_largest.is_clear()).map(|set| (*set, for_largest));
+        obstacles.gates.extend(largest.into_iter().chain(lacking).map(|(set, sites)| Gate::Room {
+            kind: variant.kinds[set].id,
+            pods: group.key.demand.pod_sets[set].count,
+            sites,
+        }));
+        None
     }
 
     /// Whether a variant is within quota, and some cluster has room for each of its pod sets alone. This is quick.
@@ -158,22 +169,14 @@ impl Planner {
     }
 
     fn promising_sites<'a>(&'a self, group: &'a Group, variant: &'a Variant) -> impl Iterator<Item = SiteId> {
-        let sets = self.quota.books().covers(&variant.charge).then(|| largest_first(group));
-        sets.into_iter().flat_map(move |sets| {
-            let has_room =
-                move |stop: &Stop| stop.is_elastic || self.set_without_room(group, variant, &sets, stop.site).is_none();
-            self.fleet.in_order(group.sites(&self.fleet)).filter(has_room).map(|stop| stop.site)
-        })
+        let sites = self.quota.books().covers(&variant.charge).then(|| group.sites(&self.fleet));
+        let stops = sites.into_iter().flat_map(|sites| self.with_room_for_largest(group, variant, sites));
+        stops.filter(|stop| self.other_set_without_room(group, variant, *stop).is_none()).map(|stop| stop.site)
     }
 
     /// Whether a try could get as far as looking at the time. This is cheap, and errs towards yes.
     pub(super) fn could_start(&self, group: &Group, queue: QueueId) -> bool {
-        let books = self.quota.books();
-        let mut variants = group.route.variants.iter().filter(|variant| books.covers(&variant.charge));
-        let stops = || self.fleet.in_order(group.sites(&self.fleet));
-        self.preemption_policy(queue).is_some()
-            || variants
-                .any(|variant| stops().any(|stop| stop.is_elastic || self.has_vacancies(group, variant, stop.site)))
+        self.preemption_policy(queue).is_some() || group.route.variants.iter().any(|it| self.is_promising(group, it))
     }
 
     /// Whether each pod set on its own has room on a cluster now.
@@ -187,11 +190,14 @@ impl Planner {
     }
 
     pub(super) fn fits_when_empty(&self, group: &Group) -> bool {
+        self.where_it_fits_when_empty(group).is_some()
+    }
+
+    pub(super) fn where_it_fits_when_empty(&self, group: &Group) -> Option<SiteId> {
         let (idle, sites) = (self.quota.idle_books(), group.sites(&self.fleet));
-        group.route.variants.iter().filter(|variant| idle.covers(&variant.charge)).any(|variant| {
-            self.fleet
-                .in_order(sites)
-                .any(|stop| View::emptied(&self.fleet, stop.site).has_room_for(variant.gang(&group.key)))
+        group.route.variants.iter().filter(|variant| idle.covers(&variant.charge)).find_map(|variant| {
+            let mut sites = self.fleet.in_order(sites).map(|stop| stop.site);
+            sites.find(|site| View::emptied(&self.fleet, *site).has_room_for(variant.gang(&group.key)))
         })
     }
 
@@ -226,9 +232,34 @@ impl Planner {
         })
     }
 
-    fn set_without_room(&self, group: &Group, variant: &Variant, sets: &[usize], site: SiteId) -> Option<usize> {
+    /// The clusters of `sites` that are elastic, or have room for a job's largest pod set alone.
+    fn with_room_for_largest<'a>(
+        &'a self,
+        group: &Group,
+        variant: &Variant,
+        sites: &'a SiteSet,
+    ) -> impl Iterator<Item = Stop> + use<'a> {
+        let need = |set: &usize| (variant.kinds[*set].id, group.key.demand.pod_sets[*set].count);
+        let largest = group.largest_first.first().map(need);
+        let with_room = largest.map(|(kind, pods)| self.fleet.with_vacancies(sites, kind, pods));
+        let without_pods = largest.is_none().then(|| self.fleet.in_order(sites));
+        with_room.into_iter().flatten().chain(without_pods.into_iter().flatten())
+    }
+
+    fn other_set_without_room(&self, group: &Group, variant: &Variant, stop: Stop) -> Option<usize> {
         let pods = |set: usize| group.key.demand.pod_sets[set].count;
-        sets.iter().copied().find(|&set| !self.fleet.has_vacancies(site, variant.kinds[set].id, pods(set)))
+        let mut others = group.largest_first.iter().copied().skip(1).filter(|_| !stop.is_elastic);
+        others.find(|&set| !self.fleet.has_vacancies(stop.site, variant.kinds[set].id, pods(set)))
+    }
+}
+
+impl Outcome {
+    /// What the try took. An admission is never rationed, and counts as nothing.
+    pub fn effort(&self) -> Effort {
+        match self {
+            Self::Admit(_) => 0,
+            Self::Preempt(.., effort) | Self::Wait(Obstacles { effort, .. }) => *effort,
+        }
     }
 }
 
@@ -245,12 +276,4 @@ impl Obstacles {
             Refusal::Nodes => self.needs_review = true,
         }
     }
-}
-
-/// The pod sets that have pods. The first is the likeliest to lack room, and so the best one to wait for.
-pub(super) fn largest_first(group: &Group) -> Vec<usize> {
-    let sets = &group.key.demand.pod_sets;
-    let mut order: Vec<usize> = (0..sets.len()).filter(|set| sets[*set].count > 0).collect();
-    order.sort_by_key(|set| Reverse((sets[*set].count, sets[*set].requests.get("cpu"))));
-    order
 }

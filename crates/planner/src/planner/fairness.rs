@@ -89,7 +89,7 @@ impl Planner {
     /// The ways in which a ticket may ask for plain admission.
     fn variants(&self, ticket: &Ticket) -> &[Variant] {
         let group = &self.waiting.groups[ticket.group];
-        let asks_otherwise = group.key.claimant.is_some() || group.joins();
+        let asks_otherwise = group.is_claimant || group.joins();
         if asks_otherwise || self.barrier(ticket).is_some() { &[] } else { &group.route.variants }
     }
 

@@ -29,7 +29,7 @@ impl Planner {
         let (site, name) = (self.fleet.find_or_add(cluster), node.name.clone());
         if self.fleet.change(site, |site| site.put_node(node)) {
             self.shake_bookings(site, Some(&name));
-            self.nodes_changed();
+            self.nodes_changed(Some(site));
         }
     }
 
@@ -38,7 +38,7 @@ impl Planner {
         if let Some(site) = self.fleet.find(cluster) {
             self.fleet.change(site, |site| site.remove_node(name));
             self.shake_bookings(site, Some(name));
-            self.nodes_changed();
+            self.nodes_changed(Some(site));
         }
     }
 
@@ -80,6 +80,7 @@ impl Planner {
         let site = self.fleet.find_or_add(cluster);
         self.news.namespaces.insert(quota.namespace.clone());
         self.waiting.retries.stir();
+        self.backfilling.disturb();
         self.fleet.change(site, |site| {
             site.resource_quotas.entry(quota.namespace.clone()).or_default().insert(quota.name.clone(), quota);
         });
@@ -122,15 +123,19 @@ impl Planner {
         }
     }
 
-    fn nodes_changed(&mut self) {
+    /// Notes a change in where jobs can run, on one site or on any.
+    fn nodes_changed(&mut self, site: Option<SiteId>) {
         self.waiting.retries.stir();
         self.waiting.rechecks.stir();
-        self.backfilling.start_over();
+        match site {
+            Some(site) => self.backfilling.start_over_on(site),
+            None => self.backfilling.start_over(),
+        }
     }
 
     fn clusters_changed(&mut self) {
         self.fleet.reorder();
-        self.nodes_changed();
+        self.nodes_changed(None);
         let groups: Vec<_> = self.waiting.groups.iter().map(|(id, _)| id).collect();
         groups.into_iter().for_each(|group| self.waiting.forget_sites(group));
     }
@@ -139,6 +144,6 @@ impl Planner {
         let claimants = self.waiting.in_namespace(name).filter_map(|id| self.waiting.groups[id].key.claimant.clone());
         claimants.collect::<Vec<_>>().iter().for_each(|job| self.give_up_claim(job));
         self.waiting.reroute(name, &self.quota, &mut self.fleet);
-        self.nodes_changed();
+        self.nodes_changed(None);
     }
 }

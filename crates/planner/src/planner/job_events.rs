@@ -80,7 +80,6 @@ impl Planner {
         self.release_claim(job);
         self.note_waiting(job);
         self.waiting.remove(job);
-        self.backfilling.forget(job);
         self.bookings.recharged.remove(job);
     }
 

@@ -10,7 +10,7 @@ use crate::fit::{Hindrance, Span, View};
 use crate::fleet::{Fleet, SiteId};
 use crate::quota::{BUILT_IN, QueueId, Quota};
 use crate::running::Claim;
-use crate::waiting::{Effort, Gate, GroupId, Ticket};
+use crate::waiting::{Effort, Gate, GroupId, Test, Ticket};
 use crate::{Allocation, Decision, Eviction, Job, JobKey, PreemptionReason, Reason, Time};
 
 /// What it costs to ask whether a job would fit an empty cluster.
@@ -27,9 +27,13 @@ impl Planner {
         let mut decisions = Vec::new();
         self.waiting.advance(now);
         self.advance(now);
-        self.find_outstayers();
+        self.backfilling.advance(now);
         self.drain(limit, &mut decisions);
         self.clear_the_way(now, limit, &mut decisions);
+        if decisions.len() < limit {
+            self.find_outstayers();
+            self.drain(limit, &mut decisions);
+        }
         self.find_heads(now);
         self.start_reviews(now);
         while decisions.len() < limit {
@@ -68,7 +72,13 @@ impl Planner {
         let mut due = Vec::new();
         while let Some(id) = self.waiting.rechecks.next(now) {
             self.waiting.rechecks.spend(RECHECK_EFFORT);
-            let before = self.waiting.groups[id].fits_when_empty.take();
+            let group = &mut self.waiting.groups[id];
+            let is_unchanged = |(site, changes): (SiteId, u64)| self.fleet[site].nodes.changes() == changes;
+            if group.fits_when_empty.is_some() && group.would_fit_on.is_some_and(is_unchanged) {
+                self.waiting.rechecks.enrol(id);
+                continue;
+            }
+            let before = group.fits_when_empty.take();
             due.extend((before != Some(self.remember_fit_when_empty(id))).then_some(id));
         }
         while let Some(id) = self.waiting.retries.next(now) {
@@ -78,7 +88,7 @@ impl Planner {
             due.push(id);
         }
         due.iter().for_each(|group| self.waiting.wake(*group));
-        self.review_held_up(now) || !due.is_empty()
+        self.review_promises(now) || !due.is_empty()
     }
 
     /// Calls the gates that the news may have opened.
@@ -98,25 +108,25 @@ impl Planner {
 
     /// The groups to try next. It is the first by rank, unless that would borrow: then its cohort has a say.
     fn next_turns(&mut self) -> Vec<Ticket> {
-        let is_open = |gate: &Gate| gate.is_open(&self.quota, &self.fleet);
-        let Some(first) = self.waiting.agenda.first(is_open) else { return Vec::new() };
+        let Some(first) = self.waiting.agenda.first(test(&self.quota, &self.fleet)) else { return Vec::new() };
         let first = self.turn_in_queue(first);
         if !self.might_borrow(&first) {
             return vec![first];
         }
-        let cohort = self.quota.accounts[self.quota.root(first.queue)].subtree.clone();
-        let mut rivals = self.waiting.agenda.fronts(cohort, |gate| gate.is_open(&self.quota, &self.fleet));
-        for front in &mut rivals {
-            if let Some(head) = front.first().and_then(|ticket| self.due_head(ticket.queue)) {
+        let front = |queue| {
+            let mut front = self.waiting.agenda.front(queue, test(&self.quota, &self.fleet));
+            if let Some(head) = self.due_head(queue) {
                 front.retain(|ticket| *ticket != head);
                 front.insert(0, head);
             }
-        }
-        self.most_deserving(&rivals)
+            front
+        };
+        let cohort = self.quota.accounts[self.quota.root(first.queue)].subtree.clone();
+        self.most_deserving(&cohort.map(front).collect::<Vec<_>>())
     }
 
     /// Rank says when it is a queue's turn. A backfill queue then has its own say in which job that is.
-    fn turn_in_queue(&mut self, ticket: Ticket) -> Ticket {
+    fn turn_in_queue(&self, ticket: Ticket) -> Ticket {
         let queue = ticket.queue;
         if let Some(head) = self.due_head(queue) {
             return head;
@@ -124,18 +134,17 @@ impl Planner {
         if !self.waiting.queues[queue].is_balanced() {
             return ticket;
         }
-        let is_open = |gate: &Gate| gate.is_open(&self.quota, &self.fleet);
-        self.waiting.agenda.fronts(queue..queue + 1, is_open).into_iter().flatten().next().unwrap_or(ticket)
+        self.waiting.agenda.front(queue, test(&self.quota, &self.fleet)).into_iter().next().unwrap_or(ticket)
     }
 
     /// The first job of a backfill queue, if it is worth a try.
     fn due_head(&self, queue: QueueId) -> Option<Ticket> {
         let ticket = &self.backfilling.heads.get(queue)?.ticket;
-        self.waiting.agenda.is_due(ticket.group, |gate| gate.is_open(&self.quota, &self.fleet)).then(|| ticket.clone())
+        self.waiting.agenda.is_due(ticket.group, test(&self.quota, &self.fleet)).then(|| ticket.clone())
     }
 
     fn take_turn(&mut self, ticket: &Ticket, now: Time, decisions: &mut Vec<Decision>) {
-        if self.claims.contains_key(&ticket.rank.job.key) {
+        if self.waiting.groups[ticket.group].is_claimant {
             return self.take_claimants_turn(ticket, now, decisions);
         }
         if let Some(reason) = self.barrier(ticket) {
@@ -147,15 +156,28 @@ impl Planner {
         if !self.renew_promises(ticket, now) {
             return;
         }
+        // A gate says nothing about victims, so to look for them again is a review like any other.
+        let preempts = self.preemption_policy(ticket.queue).is_some();
+        let is_repeat = preempts && self.waiting.retries.contains(ticket.group);
         let attempt = self.attempt(ticket, now);
+        if is_repeat
+            && !self.waiting.retries.has_credit(now)
+            && let Some(obstacles) = self.obstacles_short_of_preempting(&attempt)
+        {
+            return self.wait_on(ticket, obstacles);
+        }
         let outcome = match self.try_job(&attempt) {
             Outcome::Admit(offer) => Outcome::Admit(self.most_lasting(&attempt, offer)),
             outcome => outcome,
         };
-        self.waiting.groups[ticket.group].is_under_review = false;
+        let group = &mut self.waiting.groups[ticket.group];
+        let paid = std::mem::take(&mut group.is_under_review).then_some(group.review_effort);
+        if let Some(paid) = paid.or(is_repeat.then_some(0)).filter(|_| preempts) {
+            self.waiting.retries.spend((outcome.effort() - paid).max(0));
+        }
         match outcome {
             Outcome::Admit(offer) => self.admit(ticket, &offer, now, decisions),
-            Outcome::Preempt(offer, victims) => self.claim(ticket, offer, victims, now, decisions),
+            Outcome::Preempt(offer, victims, _) => self.claim(ticket, offer, victims, now, decisions),
             Outcome::Wait(obstacles) => self.wait(ticket, obstacles),
         }
     }
@@ -270,37 +292,49 @@ impl Planner {
         }
     }
 
-    fn wait(&mut self, ticket: &Ticket, obstacles: Obstacles) {
+    /// Parks a group at the gates that it ran into. It keeps its place if it is waiting for a review.
+    fn wait_on(&mut self, ticket: &Ticket, obstacles: Obstacles) {
         let fits_when_empty = self.remember_fit_when_empty(ticket.group);
         let reason = self.reason_for(&self.waiting.groups[ticket.group], &obstacles, fits_when_empty);
         let hold = self.options.head_of_line_hold;
         if ticket.queue == BUILT_IN && !hold.is_zero() && reason.passes_by_itself() {
             self.waiting.hold_the_line(&ticket.rank.job.key, hold);
         }
-        self.waiting.park(ticket.group, reason, obstacles.gates);
+        self.waiting.move_to(ticket.group, reason, obstacles.gates);
+
+        let backfills = self.waiting.queues[ticket.queue].discipline.backfills();
+        if obstacles.hindrance.is_some_and(|by| backfills || by == Hindrance::Promise) {
+            self.waiting.groups[ticket.group].review_effort = obstacles.effort;
+            self.waiting.held_up.enrol(ticket.group);
+        }
+    }
+
+    /// Parks a group after a whole try, and enrols it for the review that it needs.
+    fn wait(&mut self, ticket: &Ticket, obstacles: Obstacles) {
+        let Obstacles { needs_review, was_cut_short, effort, hindrance, .. } = obstacles;
+        self.waiting.retries.withdraw(ticket.group);
+        self.wait_on(ticket, obstacles);
 
         let backfills = self.waiting.queues[ticket.queue].discipline.backfills();
         let group = &mut self.waiting.groups[ticket.group];
-        if obstacles.hindrance.is_some_and(|by| backfills || by == Hindrance::Promise) {
-            group.review_effort = obstacles.effort;
-            self.waiting.held_up.enrol(ticket.group);
-        }
-        if obstacles.was_cut_short {
+        if was_cut_short {
             let cohort = self.quota.accounts[self.quota.root(ticket.queue)].subtree.clone();
             group.review_effort = cohort.map(|queue| CANDIDATE_EFFORT * self.running.count_in(queue) as Effort).sum();
             self.waiting.retries.enrol_ahead(ticket.group);
-        } else if obstacles.needs_review || (obstacles.hindrance == Some(Hindrance::Reservation) && !backfills) {
-            group.review_effort = obstacles.effort;
+        } else if needs_review || (hindrance == Some(Hindrance::Reservation) && !backfills) {
+            group.review_effort = effort;
             self.waiting.retries.enrol(ticket.group);
         }
     }
 
     fn remember_fit_when_empty(&mut self, id: GroupId) -> bool {
         self.waiting.groups[id].fits_when_empty.unwrap_or_else(|| {
-            let fits = self.fits_when_empty(&self.waiting.groups[id]);
-            self.waiting.groups[id].fits_when_empty = Some(fits);
+            let site = self.where_it_fits_when_empty(&self.waiting.groups[id]);
+            let group = &mut self.waiting.groups[id];
+            group.fits_when_empty = Some(site.is_some());
+            group.would_fit_on = site.map(|site| (site, self.fleet[site].nodes.changes()));
             self.waiting.rechecks.enrol(id);
-            fits
+            site.is_some()
         })
     }
 
@@ -323,14 +357,13 @@ impl Planner {
     }
 }
 
-impl Gate {
-    fn is_open(&self, quota: &Quota, fleet: &Fleet) -> bool {
-        match self {
-            Self::Ready => true,
-            Self::Quota { line, amount } => quota.books().available(*line) >= *amount,
-            Self::Room { kind, pods, sites } => sites.ones().any(|site| fleet.has_vacancies(site, *kind, *pods)),
-            Self::Ceiling { site, resource, amount } => View::as_it_is(fleet, *site).below_ceiling(resource) >= *amount,
-            Self::NamespaceQuota(_) => false,
-        }
+/// Whether a gate is open, as the ledger stands.
+fn test<'a>(quota: &'a Quota, fleet: &'a Fleet) -> impl Test + 'a {
+    move |gate: &Gate, openings: &[SiteId]| match gate {
+        Gate::Ready => true,
+        Gate::Quota { line, amount } => quota.books().available(*line) >= *amount,
+        Gate::Room { kind, pods, .. } => openings.iter().any(|site| fleet.has_vacancies(*site, *kind, *pods)),
+        Gate::Ceiling { site, resource, amount } => View::as_it_is(fleet, *site).below_ceiling(resource) >= *amount,
+        Gate::NamespaceQuota(_) => false,
     }
 }

@@ -137,6 +137,13 @@ impl<'a> Preemptor<'a> {
         }
     }
 
+    /// Whether `right` does not cover a candidate now, and no victim that goes before it could change that.
+    pub fn must_spare(&self, right: Right, victim: &Holding, books: &mut Books) -> bool {
+        // Only a victim on the job's own side of the cohort lowers its share, and those of its own queue go last.
+        victim.queue.is_some_and(|queue| self.planner.quota.side(self.queue, queue) == self.queue)
+            && !self.may_take(right, victim, books)
+    }
+
     /// The parts of the job's charge that do not yet fit as `right` demands.
     pub fn lacking(&self, right: Right, books: &Books) -> Vec<LineId> {
         let must_own = |part| matches!(right, Right::Reclaim(account) if books.would_borrow(account, part));
@@ -171,7 +178,7 @@ impl<'a> Preemptor<'a> {
         holding.job.preemptible
             && holding.waived.is_none()
             && self.planner.fleet[holding.site].is_reachable()
-            && !holding.displaced.contains(&self.job.key)
+            && holding.displaced.binary_search(&self.job.key).is_err()
     }
 
     /// Whether the job's own queue has enough to give up for `account` to be within its quota.
@@ -218,13 +225,14 @@ impl<'a> Preemptor<'a> {
     /// Sorted by the share that a job's queue has once those before it are gone, so that the richest gives first.
     fn borrowers_by_share(&self, right: Right, books: &Books) -> Vec<&'a Holding> {
         let quota = &self.planner.quota;
+        let mut with_ours = books.clone();
+        with_ours.add(self.charge);
         let queues = self.borrowing_queues(self.queue, books).into_iter().filter_map(|queue| {
-            let (mut books, theirs) = (books.clone(), quota.side(queue, self.queue));
-            let ours = books.share_with(quota.side(self.queue, queue), self.charge);
+            let (ours, theirs) = (with_ours.share(quota.side(self.queue, queue)), quota.side(queue, self.queue));
             if ours > books.share(theirs) || (matches!(right, Right::FairAtPresent) && ours == books.share(theirs)) {
                 return None;
             }
-            let mut shares = (Share::MAX, Share::MAX);
+            let (mut books, mut shares) = (books.clone(), (Share::MAX, Share::MAX));
             Some(self.covered_in(queue, self.policy.reclaim_within_cohort).map(move |holding| {
                 // Past the job's own share the order no longer matters, but a later job may be the one that makes room.
                 if shares.0 >= ours {

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Planner;
-use super::admission::{Obstacles, Offer, PLACEMENT_EFFORT, largest_first};
+use super::admission::{Obstacles, Offer, PLACEMENT_EFFORT};
 use super::rights::{Candidate, Preemptor, Right};
 use super::time::Attempt;
 use crate::fit::{Gang, Placement, View};
@@ -193,11 +193,14 @@ impl<'a> Search<'a> {
     /// Takes the candidates in order, each on its own cluster, until one cluster has room.
     fn make_room(&mut self) -> Option<Solution> {
         let sites = self.group.sites(&self.preemptor.planner.fleet);
-        let useful: Vec<Index> =
+        let mut useful: Vec<Index> =
             (self.stopping..self.jobs.len()).filter(|it| sites.contains(self.jobs[*it].0.site)).collect();
+        let (mut books, listed) = (self.books.clone(), useful.len());
+        useful.retain(|index| !self.preemptor.must_spare(self.right, self.jobs[*index].0, &mut books));
+        self.was_refused.set(self.was_refused.get() || useful.len() < listed);
         let last_on: BTreeMap<SiteId, Index> = useful.iter().map(|index| (self.jobs[*index].0.site, *index)).collect();
         let mut clearings: BTreeMap<SiteId, Clearing> = BTreeMap::new();
-        let (gang, largest) = (self.gang(), *largest_first(self.group).first()?);
+        let (gang, largest) = (self.gang(), *self.group.largest_first.first()?);
         let mut false_leads = 0;
 
         for index in useful {

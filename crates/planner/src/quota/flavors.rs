@@ -88,11 +88,15 @@ impl Quota {
         let mut charge: BTreeMap<LineId, i128> = BTreeMap::new();
         for (index, (set, count)) in demand.pod_sets.iter().zip(counts).enumerate().filter(|(_, (_, n))| **n > 0) {
             let flavor_of = |resource: &str| recorded.get(index)?.flavors.get(resource);
-            // A resource that was not covered at admission goes with the rest of its group, or to the first flavor.
+            // A resource that was not covered at admission goes with the rest of its group, or else to the first
+            // flavor that suits the pods. What is free plays no part, so that the order of restoring does not.
             let fallback = |resource: &str| {
                 let group = self.groups(queue).iter().find(|group| covers(group, resource))?;
                 let of_the_rest = group.covered_resources.iter().find_map(|other| flavor_of(other));
-                of_the_rest.or(group.flavors.first().map(|flavor| &flavor.name))
+                let mut names = group.flavors.iter().map(|flavor| &flavor.name);
+                let will_do =
+                    |name: &&String| self.config.flavors.get(*name).is_some_and(|it| suits(it, &set.constraints));
+                of_the_rest.or_else(|| names.clone().find(will_do).or(names.next()))
             };
             for (resource, amount) in per_pod(set) {
                 let Some(flavor) = flavor_of(resource).or_else(|| fallback(resource)) else { continue };

@@ -5,17 +5,18 @@
 //! tested again each time, so when the first job takes what came free, the rest are dismissed a gate at a time.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::num::NonZeroU64;
-use std::ops::Range;
 
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::{GroupId, Rank};
 use crate::fleet::{KindId, Opening, SiteId, SiteSet};
 use crate::quota::{LineId, QueueId};
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Gate {
     /// Always open: the group is new, or something about it has changed.
     Ready,
@@ -27,6 +28,26 @@ pub enum Gate {
     Ceiling { site: SiteId, resource: String, amount: u64 },
     /// Something changes in a ResourceQuota of the namespace. Its groups are woken directly, never called.
     NamespaceQuota(String),
+}
+
+/// What an event can free, and so what gates are called by.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Supply {
+    Quota(LineId),
+    Room(KindId),
+    Ceiling(SiteId),
+}
+
+impl Gate {
+    /// What it waits for, and how much of that must be free for it to be called.
+    fn need(&self) -> Option<(Supply, i128)> {
+        match *self {
+            Self::Quota { line, amount } => Some((Supply::Quota(line), amount)),
+            Self::Room { kind, pods, .. } => Some((Supply::Room(kind), pods.into())),
+            Self::Ceiling { site, .. } => Some((Supply::Ceiling(site), 0)),
+            Self::Ready | Self::NamespaceQuota(_) => None,
+        }
+    }
 }
 
 /// A group's place in line, which is that of its first job.
@@ -65,16 +86,20 @@ impl PartialOrd for InQueue {
 
 type GateId = usize;
 
-/// How many of a queue's tickets [`Agenda::fronts`] takes from one gate.
+/// How many of a queue's tickets [`Agenda::front`] gives.
 const FRONT: usize = 8;
 
 #[derive(Default)]
 pub struct Agenda {
     /// Only gates at which a group waits.
-    ids: BTreeMap<Gate, GateId>,
+    ids: FxHashMap<Gate, GateId>,
+    by_need: FxHashMap<Supply, BTreeSet<(i128, GateId)>>,
     crowds: Slab<Crowd>,
     /// The gates that may be open, by their first ticket.
     called: BTreeSet<(Ticket, GateId)>,
+    is_called: FixedBitSet,
+    /// By queue, its tickets at each gate.
+    by_queue: Vec<FxHashMap<GateId, BTreeSet<InQueue>>>,
     /// By group.
     seats: Vec<Option<Seat>>,
 }
@@ -82,11 +107,15 @@ pub struct Agenda {
 /// The groups at one gate.
 struct Crowd {
     gate: Gate,
-    is_called: bool,
     by_rank: BTreeSet<Ticket>,
-    /// `None` is never stored. It bounds a search for a queue's first ticket.
-    by_queue: BTreeSet<(QueueId, Option<InQueue>)>,
+    /// The sites on which room has come free since the gate was last found shut. It is still shut on all others.
+    openings: Vec<SiteId>,
 }
+
+/// Says whether a gate is open, given the sites on which room has come free for it.
+pub trait Test: Fn(&Gate, &[SiteId]) -> bool {}
+
+impl<T: Fn(&Gate, &[SiteId]) -> bool> Test for T {}
 
 struct Seat {
     ticket: Ticket,
@@ -148,105 +177,107 @@ impl Agenda {
     }
 
     pub fn call_for_quota(&mut self, line: LineId, available: i128) {
-        let at = |amount| Gate::Quota { line, amount };
-        self.call(at(0)..at(available.max(0) + 1), |_| true);
+        self.call(Supply::Quota(line), available.max(0), None);
     }
 
     pub fn call_for_room(&mut self, Opening { site, kind, pods }: Opening) {
-        let at = |kind, pods| Gate::Room { kind, pods, sites: SiteSet::new() };
-        let end = pods.checked_add(1).map_or(at(kind + 1, 0), |more| at(kind, more));
-        self.call(at(kind, 0)..end, |gate| matches!(gate, Gate::Room { sites, .. } if sites.contains(site)));
+        self.call(Supply::Room(kind), pods.into(), Some(site));
     }
 
     pub fn call_for_ceiling(&mut self, site: SiteId) {
-        let at = |site| Gate::Ceiling { site, resource: String::new(), amount: 0 };
-        self.call(at(site)..at(site + 1), |_| true);
+        self.call(Supply::Ceiling(site), 0, None);
     }
 
     /// The best ticket at an open gate.
-    pub fn first(&mut self, is_open: impl Fn(&Gate) -> bool) -> Option<Ticket> {
+    pub fn first(&mut self, test: impl Test) -> Option<Ticket> {
         loop {
             let (ticket, gate) = self.called.first()?;
-            if is_open(&self.crowds[*gate].gate) {
+            if self.is_open(*gate, &test) {
                 return Some(ticket.clone());
             }
-            self.crowds[*gate].is_called = false;
+            self.is_called.remove(*gate);
+            self.crowds[*gate].openings.clear();
             self.called.pop_first();
         }
     }
 
     /// Whether a group waits at an open gate.
-    pub fn is_due(&self, group: GroupId, is_open: impl Fn(&Gate) -> bool) -> bool {
-        let gates = self.seats.get(group).into_iter().flatten().flat_map(|seat| &seat.gates);
-        gates.map(|gate| &self.crowds[*gate]).any(|crowd| crowd.is_called && is_open(&crowd.gate))
+    pub fn is_due(&self, group: GroupId, test: impl Test) -> bool {
+        let mut gates = self.seats.get(group).into_iter().flatten().flat_map(|seat| &seat.gates);
+        gates.any(|gate| self.is_open(*gate, &test))
     }
 
-    /// For each of `queues`, in their order, the best few of its tickets at open gates.
-    pub fn fronts(&mut self, queues: Range<QueueId>, is_open: impl Fn(&Gate) -> bool) -> Vec<Vec<Ticket>> {
-        let mut fronts = vec![Vec::new(); queues.len()];
-        self.called.retain(|(_, gate)| {
-            let Crowd { gate, is_called, by_queue, .. } = &mut self.crowds[*gate];
-            let from = |queue: QueueId| {
-                by_queue.range((queue, None)..(queues.end, None)).filter_map(|(_, it)| Some(&it.as_ref()?.0))
-            };
-            let mut next = from(queues.start).next();
-            *is_called = next.is_none() || is_open(gate);
-            while let Some(&Ticket { queue, .. }) = next.filter(|_| *is_called) {
-                fronts[queue - queues.start]
-                    .extend(from(queue).take_while(|it| it.queue == queue).take(FRONT).cloned());
-                next = from(queue + 1).next();
+    /// The best few of a queue's tickets at open gates.
+    pub fn front(&self, queue: QueueId, test: impl Test) -> Vec<Ticket> {
+        let open = self.by_queue.get(queue).into_iter().flatten().filter(|(gate, _)| self.is_open(**gate, &test));
+        let mut front: Vec<&InQueue> = open.flat_map(|(_, tickets)| tickets.iter().take(FRONT)).collect();
+        front.sort_unstable();
+        front.dedup_by_key(|it| it.0.group);
+        front.into_iter().take(FRONT).map(|it| it.0.clone()).collect()
+    }
+
+    fn is_open(&self, id: GateId, test: &impl Test) -> bool {
+        self.is_called.contains(id) && test(&self.crowds[id].gate, &self.crowds[id].openings)
+    }
+
+    /// Calls the gates that need no more of a supply than is `free`, if it is on a `site` that they can use.
+    fn call(&mut self, supply: Supply, free: i128, site: Option<SiteId>) {
+        for &(_, id) in self.by_need.get(&supply).into_iter().flatten().take_while(|(need, _)| *need <= free) {
+            let Crowd { gate, by_rank, openings } = &mut self.crowds[id];
+            if let (Gate::Room { sites, .. }, Some(site)) = (gate, site) {
+                if !sites.contains(site) || openings.contains(&site) {
+                    continue;
+                }
+                openings.push(site);
             }
-            *is_called
-        });
-        fronts.retain(|front| !front.is_empty());
-        for front in &mut fronts {
-            front.sort_unstable_by(Ticket::order_in_queue);
-            front.dedup();
-        }
-        fronts
-    }
-
-    fn call(&mut self, gates: Range<Gate>, concerns: impl Fn(&Gate) -> bool) {
-        for (_, &id) in self.ids.range(gates).filter(|(gate, _)| concerns(gate)) {
-            let crowd = &mut self.crowds[id];
-            if !std::mem::replace(&mut crowd.is_called, true) {
-                self.called.extend(crowd.by_rank.first().map(|first| (first.clone(), id)));
+            if !self.is_called.put(id) {
+                self.called.extend(by_rank.first().map(|first| (first.clone(), id)));
             }
         }
     }
 
     fn find_or_add(&mut self, gate: Gate) -> GateId {
         *self.ids.entry(gate).or_insert_with_key(|gate| {
-            let (by_rank, by_queue) = Default::default();
-            self.crowds.insert(Crowd { gate: gate.clone(), is_called: *gate == Gate::Ready, by_rank, by_queue })
+            let id = self.crowds.insert(Crowd { gate: gate.clone(), by_rank: BTreeSet::new(), openings: Vec::new() });
+            self.is_called.grow(id + 1);
+            self.is_called.set(id, *gate == Gate::Ready);
+            if let Some((supply, need)) = gate.need() {
+                self.by_need.entry(supply).or_default().insert((need, id));
+            }
+            id
         })
     }
 
     fn join(&mut self, gate: GateId, ticket: &Ticket) {
-        self.change(gate, |crowd| {
-            crowd.by_rank.insert(ticket.clone());
-            crowd.by_queue.insert((ticket.queue, Some(InQueue(ticket.clone()))));
-        });
+        self.change(gate, |tickets| tickets.insert(ticket.clone()));
+        if self.by_queue.len() <= ticket.queue {
+            self.by_queue.resize_with(ticket.queue + 1, FxHashMap::default);
+        }
+        self.by_queue[ticket.queue].entry(gate).or_default().insert(InQueue(ticket.clone()));
     }
 
     fn leave(&mut self, gate: GateId, ticket: &Ticket) {
-        self.change(gate, |crowd| {
-            crowd.by_rank.remove(ticket);
-            crowd.by_queue.remove(&(ticket.queue, Some(InQueue(ticket.clone()))));
-        });
+        self.change(gate, |tickets| tickets.remove(ticket));
+        let of_queue = &mut self.by_queue[ticket.queue];
+        if of_queue.get_mut(&gate).is_some_and(|it| it.remove(&InQueue(ticket.clone())) && it.is_empty()) {
+            of_queue.remove(&gate);
+        }
         if self.crowds[gate].by_rank.is_empty() {
-            self.ids.remove(&self.crowds.remove(gate).gate);
+            let empty = self.crowds.remove(gate).gate;
+            self.ids.remove(&empty);
+            if let Some((supply, need)) = empty.need() {
+                self.by_need.entry(supply).or_default().remove(&(need, gate));
+            }
         }
     }
 
     /// Changes a crowd, and keeps its entry among the called gates in step.
-    fn change(&mut self, gate: GateId, change: impl FnOnce(&mut Crowd)) {
-        let crowd = &mut self.crowds[gate];
-        let entry =
-            |crowd: &Crowd| crowd.by_rank.first().filter(|_| crowd.is_called).map(|first| (first.clone(), gate));
-        let before = entry(crowd);
-        change(crowd);
-        let after = entry(crowd);
+    fn change(&mut self, gate: GateId, change: impl FnOnce(&mut BTreeSet<Ticket>) -> bool) {
+        let (tickets, is_called) = (&mut self.crowds[gate].by_rank, self.is_called.contains(gate));
+        let entry = |tickets: &BTreeSet<Ticket>| Some((is_called.then(|| tickets.first())??.clone(), gate));
+        let before = entry(tickets);
+        change(tickets);
+        let after = entry(tickets);
         if before != after {
             if let Some(before) = before {
                 self.called.remove(&before);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Group, GroupId, Queue, Rank, Ticket, Waiting};
 use crate::quota::QueueId;
-use crate::{Backfill, ClusterQueue, JobKey, QueueingStrategy, Time};
+use crate::{Backfill, ClusterQueue, QueueingStrategy, Time};
 
 /// After this long, a job of a balanced queue goes by its arrival, however large it is.
 const PATIENCE: Duration = Duration::from_secs(24 * 3600);
@@ -76,15 +76,10 @@ impl Waiting {
         std::mem::take(&mut self.reordered)
     }
 
-    /// The first job of a backfill queue among those that `counts`, and when waiting alone will change that.
-    pub fn first_in(
-        &self,
-        queue: QueueId,
-        now: Time,
-        counts: impl Fn(&JobKey) -> bool,
-    ) -> (Option<Ticket>, Option<Time>) {
+    /// The first job of a backfill queue, and when waiting alone will change that.
+    pub fn first_in(&self, queue: QueueId, now: Time) -> (Option<Ticket>, Option<Time>) {
         let queue = &self.queues[queue];
-        let counts = |ticket: &&Ticket| self.groups[ticket.group].is_in_the_running() && counts(&ticket.rank.job.key);
+        let counts = |it: &&Ticket| self.groups[it.group].is_in_the_running() && !self.hopeless.contains(it.group);
         let oldest = queue.heads.iter().take(PASSED_OVER).find(counts).filter(|_| queue.discipline.backfills());
         match oldest.map(|ticket| ticket.rank.job.created + PATIENCE) {
             Some(overdue) if queue.is_balanced() && now < overdue => {

@@ -1,10 +1,11 @@
 //! Waiting jobs that are alike in all but rank. If the first cannot be admitted, neither can the rest.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use super::{Effort, Rank, Route};
-use crate::fleet::{Fleet, SiteSet};
+use crate::fleet::{Fleet, SiteId, SiteSet};
 use crate::quota::Quota;
 use crate::{Demand, Job, JobKey, Labels, Reason};
 
@@ -29,6 +30,8 @@ pub struct GroupKey {
 pub struct Group {
     pub key: Arc<GroupKey>,
     pub route: Route,
+    /// The pod sets that have pods. The first is the likeliest to lack room, and so the best one to wait for.
+    pub largest_first: Vec<usize>,
     pub line: BTreeSet<Rank>,
     /// The jobs whose `not_before` has not come.
     pub resting: BTreeSet<Rank>,
@@ -36,11 +39,16 @@ pub struct Group {
     pub reason: Option<Arc<Reason>>,
     /// Whether it would fit some cluster that had no other pods, once that has been asked.
     pub fits_when_empty: Option<bool>,
+    /// If so, that cluster, and how many changes its nodes had then seen.
+    pub would_fit_on: Option<(SiteId, u64)>,
     /// Its next try has been paid for by a review, and may take as long as it needs.
     pub is_under_review: bool,
     /// What its next review is expected to cost.
     pub review_effort: Effort,
     pub(super) sites: OnceLock<SiteSet>,
+    // These are copied out of the key, because every turn asks for them.
+    joins: bool,
+    pub is_claimant: bool,
 }
 
 impl GroupKey {
@@ -61,13 +69,20 @@ impl GroupKey {
 impl Group {
     pub fn new(key: Arc<GroupKey>, route: Route) -> Self {
         let (line, resting, sites) = Default::default();
+        let sets = &key.demand.pod_sets;
+        let mut largest_first: Vec<usize> = (0..sets.len()).filter(|set| sets[*set].count > 0).collect();
+        largest_first.sort_by_key(|set| Reverse((sets[*set].count, sets[*set].requests.get("cpu"))));
         Self {
+            joins: key.demand.reservation.is_some(),
+            is_claimant: key.claimant.is_some(),
             key,
             route,
+            largest_first,
             line,
             resting,
             reason: None,
             fits_when_empty: None,
+            would_fit_on: None,
             is_under_review: false,
             review_effort: 0,
             sites,
@@ -84,12 +99,12 @@ impl Group {
         let is_held_back = |reason: &Reason| {
             matches!(reason, Reason::NoUsableCluster | Reason::NamespaceQuotaShort | Reason::NeverFitsNodes)
         };
-        self.route.refusal.is_none() && self.key.claimant.is_none() && !self.reason.as_deref().is_some_and(is_held_back)
+        self.route.refusal.is_none() && !self.is_claimant && !self.reason.as_deref().is_some_and(is_held_back)
     }
 
     /// A job that joins a reservation stands in no line: it holds up no job, and none holds it up.
     pub fn joins(&self) -> bool {
-        self.key.demand.reservation.is_some()
+        self.joins
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = &Rank> {

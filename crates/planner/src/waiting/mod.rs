@@ -12,13 +12,14 @@ mod review;
 mod route;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
-pub use self::agenda::{Agenda, Gate, Ticket};
+pub use self::agenda::{Agenda, Gate, Test, Ticket};
 pub use self::discipline::Discipline;
 pub use self::group::{Group, GroupId, GroupKey};
 pub use self::rank::Rank;
@@ -33,7 +34,7 @@ const HELD_UP_BUDGET: Effort = 4096;
 
 #[derive(Default)]
 pub struct Waiting {
-    jobs: HashMap<JobKey, Waiter>,
+    jobs: FxHashMap<JobKey, Waiter>,
     pub groups: Slab<Group>,
     ids: HashMap<Arc<GroupKey>, GroupId>,
     by_namespace: HashMap<String, BTreeSet<GroupId>>,
@@ -46,6 +47,8 @@ pub struct Waiting {
     pub rechecks: Review,
     /// Groups that fit now, but not beside a promise or, in a backfill queue, a reservation.
     pub held_up: Review,
+    /// Groups of backfill queues for which no start was found. None counts as first, so that the next is protected.
+    pub hopeless: Review,
     /// The groups that join each reservation, by `namespace/name`.
     joiners: HashMap<String, BTreeSet<GroupId>>,
     /// The backfill queues whose first job may have changed.
@@ -62,6 +65,8 @@ pub struct Waiting {
     /// Whose reason may differ from the one last reported.
     unreported_groups: BTreeSet<GroupId>,
     unreported_jobs: BTreeSet<JobKey>,
+    /// The rest of the jobs of the group that is being reported.
+    spreading: VecDeque<JobKey>,
 }
 
 struct Waiter {
@@ -86,7 +91,7 @@ pub struct Queue {
 
 impl Waiting {
     pub fn new() -> Self {
-        Self { held_up: Review::new(HELD_UP_BUDGET), ..Self::default() }
+        Self { held_up: Review::new(HELD_UP_BUDGET), hopeless: Review::new(HELD_UP_BUDGET), ..Self::default() }
     }
 
     pub fn group_of(&self, job: &JobKey) -> Option<GroupId> {
@@ -141,6 +146,7 @@ impl Waiting {
     pub fn reroute(&mut self, namespace: &str, quota: &Quota, fleet: &mut Fleet) {
         for id in self.in_namespace(namespace).collect::<Vec<_>>() {
             self.set_ticket(id, None);
+            self.groups[id].would_fit_on = None;
             self.groups[id].route = Route::new(&self.groups[id].key, quota, fleet);
             self.refresh(id);
         }
@@ -183,8 +189,13 @@ impl Waiting {
 
     /// Records a failed try.
     pub fn park(&mut self, id: GroupId, reason: Reason, gates: Vec<Gate>) {
-        self.agenda.park(id, gates);
         self.retries.withdraw(id);
+        self.move_to(id, reason, gates);
+    }
+
+    /// As [`Self::park`], but the group keeps its place among the `retries`.
+    pub fn move_to(&mut self, id: GroupId, reason: Reason, gates: Vec<Gate>) {
+        self.agenda.park(id, gates);
         self.held_up.withdraw(id);
         self.set_reason(id, reason);
     }
@@ -235,7 +246,7 @@ impl Waiting {
         // Age alone can admit a job only by bringing it to the head of a strict queue.
         let aging = (self.has_strict_queue && !self.aging.is_empty()).then(|| self.now + Duration::from_secs(1));
         let (alarm, hold) = (self.alarms.first().map(|(at, _)| *at), self.hold.as_ref().map(|(_, until)| *until));
-        let reviews = [&self.retries, &self.rechecks, &self.held_up].map(Review::next_wake);
+        let reviews = [&self.retries, &self.rechecks, &self.held_up, &self.hopeless].map(Review::next_wake);
         [alarm, hold, aging].into_iter().chain(reviews).flatten().min()
     }
 
@@ -322,6 +333,7 @@ impl Waiting {
             self.joiners.remove(&label);
         }
         self.rechecks.withdraw(id);
+        self.hopeless.withdraw(id);
         self.unreported_groups.remove(&id);
     }
 

@@ -16,9 +16,10 @@ impl Waiting {
     pub fn take_changed_reasons(&mut self, limit: usize) -> Vec<(JobKey, Reason)> {
         let mut changes = Vec::new();
         while changes.len() < limit {
-            let Some(job) = self.unreported_jobs.pop_first() else {
+            let Some(job) = self.unreported_jobs.pop_first().or_else(|| self.spreading.pop_front()) else {
                 let Some(group) = self.unreported_groups.pop_first() else { break };
-                self.unreported_jobs.extend(self.groups[group].jobs().map(|rank| rank.job.key.clone()));
+                self.spreading.extend(self.groups[group].jobs().map(|rank| rank.job.key.clone()));
+                self.spreading.make_contiguous().sort_unstable();
                 continue;
             };
             let reason = self.jobs.get(&job).and_then(|waiter| self.reason_of(waiter)).cloned();
@@ -47,7 +48,7 @@ impl Waiting {
         match group.route.queue {
             _ if group.route.refusal.is_some() => group.reason.as_ref(),
             _ if waiter.is_resting => Some(&BACKING_OFF),
-            Some(queue) if group.key.claimant.is_none() && is_behind(queue) => Some(&BEHIND),
+            Some(queue) if !group.is_claimant && is_behind(queue) => Some(&BEHIND),
             _ => group.reason.as_ref(),
         }
     }

@@ -57,7 +57,7 @@ impl Allowance {
         self.credit.saturating_add(income).min(self.budget)
     }
 
-    fn full_at(&self) -> Time {
+    pub fn full_at(&self) -> Time {
         Time(self.credited_at.0.saturating_add((self.budget - self.credit) / INCOME + 1))
     }
 }
@@ -106,7 +106,11 @@ impl Review {
         Some(group)
     }
 
-    /// Pays for a look in advance. A long one runs into debt, and delays the next.
+    pub fn has_credit(&self, now: Time) -> bool {
+        self.allowance.has_credit(now)
+    }
+
+    /// Pays for a look. A long one runs into debt, and delays the next.
     pub fn spend(&mut self, effort: Effort) {
         self.allowance.credit -= effort;
     }

@@ -1,21 +1,22 @@
 //! Which job of a backfill queue is first, and what it is promised.
 //!
 //! A promise is the earliest start that the running jobs' limits and the reservations allow, with the nodes and quota
-//! that the job would then take. It stays good while every job that it binds is admitted beside it; a change can only
-//! make it later than it need be. So it is worked out again only when a job is about to be tried against it, and on a
-//! large fleet no more often than a budget allows.
+//! that the job would then take. It follows from the ledger and the promises of better jobs, and is kept only to save
+//! work: after any change it is worked out again, once a job is about to be tried against it. Where a large fleet's
+//! budget does not allow that at once, the old one stands in, and the jobs that it holds up are tried again later.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Attempt;
 use super::future::Future;
+use crate::Time;
 use crate::fit::Promise;
+use crate::fleet::SiteId;
 use crate::planner::Planner;
 use crate::planner::plan::RETRY_EFFORT;
 use crate::quota::QueueId;
 use crate::waiting::{Allowance, Effort, Rank, Ticket};
-use crate::{JobKey, Time};
 
 /// The most effort that can be saved up for renewing promises.
 const BUDGET: Effort = 2048;
@@ -36,35 +37,30 @@ pub struct Head {
     pub promise: Option<Arc<Promise>>,
     /// Whether it will borrow from its cohort. If so, it holds up no job that is within its own queue's quota.
     pub borrows: bool,
-    /// The number of changes that the promise takes into account.
-    version: u64,
+    /// The number of changes that the promise takes into account, unless it rests on one that is outdated.
+    version: Option<u64>,
 }
 
 pub struct Backfilling {
     pub heads: Heads,
     /// By queue, when waiting alone makes another job first.
     overdue: BTreeMap<QueueId, Time>,
-    /// Jobs for which no start could be found. They do not count as first, so that the next one is protected.
-    hopeless: BTreeSet<JobKey>,
     /// How many changes there have been, and how many the jobs that are held up have heard of.
     version: u64,
     announced: u64,
-    is_starting_over: bool,
+    /// The earliest start that has been promised since the last change.
+    soonest: Time,
+    /// A job has been tried against an outdated promise.
+    is_behind: bool,
+    is_renumbered: bool,
     allowance: Allowance,
 }
 
 impl Default for Backfilling {
     fn default() -> Self {
-        let (heads, overdue, hopeless) = Default::default();
-        Self {
-            heads,
-            overdue,
-            hopeless,
-            version: 0,
-            announced: 0,
-            is_starting_over: false,
-            allowance: Allowance::new(BUDGET),
-        }
+        let (heads, overdue, version, announced, is_behind, is_renumbered) = Default::default();
+        let (soonest, allowance) = (Time::MAX, Allowance::new(BUDGET));
+        Self { heads, overdue, version, announced, soonest, is_behind, is_renumbered, allowance }
     }
 }
 
@@ -72,28 +68,37 @@ impl Backfilling {
     /// Something has changed that may move a promise.
     pub fn disturb(&mut self) {
         self.version += 1;
+        self.soonest = Time::MAX;
     }
 
-    /// Something has changed that may void a promise: a node, a cluster or a reservation.
+    /// A start that has gone by is a change like any other.
+    pub fn advance(&mut self, now: Time) {
+        if self.soonest < now {
+            self.disturb();
+        }
+    }
+
+    /// A node has changed, which may void the promises on its cluster.
+    pub fn start_over_on(&mut self, site: SiteId) {
+        self.heads.by_queue.values_mut().for_each(|head| drop(head.promise.take_if(|it| it.site == site)));
+        self.disturb();
+    }
+
+    /// Something has changed that may void any promise: a cluster, a namespace or a reservation.
     pub fn start_over(&mut self) {
         self.heads.by_queue.values_mut().for_each(|head| head.promise = None);
-        self.is_starting_over |= !std::mem::take(&mut self.hopeless).is_empty();
         self.disturb();
     }
 
     /// The queues have been numbered anew.
     pub fn reconfigure(&mut self) {
         (self.heads, self.overdue) = Default::default();
-        self.is_starting_over = true;
-        self.start_over();
-    }
-
-    pub fn forget(&mut self, job: &JobKey) {
-        self.hopeless.remove(job);
+        self.is_renumbered = true;
+        self.disturb();
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        self.overdue.values().min().copied()
+        self.overdue.values().copied().chain(self.is_behind.then(|| self.allowance.full_at())).min()
     }
 }
 
@@ -114,6 +119,14 @@ impl Heads {
         others.chain([queue]).filter_map(|it| self.get(it)).filter(move |head| head.binds(rank, queue))
     }
 
+    /// The queues of the [binding](Self::binding) ones and of those that bind them in turn, the best first.
+    fn bearing_on(&self, ticket: &Ticket) -> Vec<QueueId> {
+        let Some(last) = self.binding(&ticket.rank, ticket.queue).map(|head| &head.ticket).max() else {
+            return Vec::new();
+        };
+        self.by_rank.range(..last).take(PROTECTED).chain([last]).map(|ticket| ticket.queue).collect()
+    }
+
     fn remove(&mut self, queue: QueueId) {
         if let Some(head) = self.by_queue.remove(&queue) {
             self.by_rank.remove(&head.ticket);
@@ -123,7 +136,7 @@ impl Heads {
 
 impl Head {
     pub fn new(ticket: Ticket) -> Self {
-        Self { ticket, promise: None, borrows: false, version: 0 }
+        Self { ticket, promise: None, borrows: false, version: None }
     }
 
     /// Whether a job must not delay this one, quota aside. A job of another queue that is ahead of it in line may.
@@ -138,36 +151,56 @@ impl Head {
         let attempt = Attempt::new(rank, &planner.waiting.groups[*group], *queue, future.now, heads, &planner.options);
         let (promise, borrows) =
             future.promise(&attempt).map_or((None, false), |(it, borrows)| (Some(Arc::new(it)), borrows));
-        Self { ticket: self.ticket.clone(), promise, borrows, version: planner.backfilling.version }
+        Self { ticket: self.ticket.clone(), promise, borrows, version: Some(planner.backfilling.version) }
     }
 }
 
 impl Planner {
     /// Finds the first job of each backfill queue whose line has changed.
     pub(in crate::planner) fn find_heads(&mut self, now: Time) {
-        let mut queues = self.waiting.take_reordered(std::mem::take(&mut self.backfilling.is_starting_over));
+        let mut queues = self.waiting.take_reordered(std::mem::take(&mut self.backfilling.is_renumbered));
         queues.extend(self.backfilling.overdue.iter().filter(|(_, at)| **at <= now).map(|(queue, _)| *queue));
         for queue in queues {
-            let Backfilling { heads, overdue, hopeless, version, .. } = &mut self.backfilling;
-            let (first, until) = self.waiting.first_in(queue, now, |job| !hopeless.contains(job));
+            let Backfilling { heads, overdue, .. } = &mut self.backfilling;
+            let (first, until) = self.waiting.first_in(queue, now);
             overdue.remove(&queue);
             overdue.extend(until.map(|at| (queue, at)));
             if heads.get(queue).map(|head| &head.ticket) != first.as_ref() {
                 heads.remove(queue);
                 first.iter().for_each(|ticket| heads.insert(Head::new(ticket.clone())));
-                *version += 1;
+                self.backfilling.disturb();
                 // Until now it may have been held up for the sake of another.
                 first.iter().for_each(|ticket| self.waiting.wake(ticket.group));
             }
         }
     }
 
-    /// Wakes the jobs that were held up by a promise, if anything has changed since. Returns whether there were any.
-    pub(in crate::planner) fn review_held_up(&mut self, now: Time) -> bool {
-        if std::mem::replace(&mut self.backfilling.announced, self.backfilling.version) != self.backfilling.version {
+    /// Looks again at the jobs that a promise held up, and at those without a start, if anything has changed since.
+    /// Returns whether that gives the plan more to do.
+    pub(in crate::planner) fn review_promises(&mut self, now: Time) -> bool {
+        let Backfilling { version, announced, is_behind, allowance, .. } = &mut self.backfilling;
+        if std::mem::replace(announced, *version) != *version {
+            self.waiting.held_up.stir();
+            self.waiting.hopeless.stir();
+        }
+        if *is_behind && allowance.has_credit(now) {
+            *is_behind = false;
             self.waiting.held_up.stir();
         }
         let mut any = false;
+        while let Some(group) = self.waiting.hopeless.next(now) {
+            let Some(ticket) = self.waiting.agenda.ticket(group).cloned() else { continue };
+            let mut future = Future::new(self, now);
+            let has_start = Head::new(ticket.clone()).renewed(self, &mut future, &Heads::default()).promise.is_some();
+            let effort = future.effort;
+            self.waiting.hopeless.spend(RETRY_EFFORT + effort);
+            if has_start {
+                self.waiting.note_reordered(ticket.queue);
+            } else {
+                self.waiting.hopeless.enrol(group);
+            }
+            any |= has_start;
+        }
         while let Some(group) = self.waiting.held_up.next(now) {
             self.waiting.held_up.spend(RETRY_EFFORT + self.waiting.groups[group].review_effort);
             self.waiting.wake(group);
@@ -183,25 +216,27 @@ impl Planner {
         if self.backfilling.heads.by_rank.is_empty() || !self.could_start(group, ticket.queue) {
             return true;
         }
-        let mut binding: Vec<Head> = self.backfilling.heads.binding(&ticket.rank, ticket.queue).cloned().collect();
-        binding.sort_by(|a, b| a.ticket.cmp(&b.ticket));
-        for head in binding {
-            let is_outdated = |it: &Promise| head.version != self.backfilling.version || it.window.start < now;
-            if head.promise.as_deref().is_some_and(|it| !is_outdated(it) || !self.backfilling.allowance.has_credit(now))
-            {
+        let mut is_exact = true;
+        for queue in self.backfilling.heads.bearing_on(ticket) {
+            let Backfilling { heads, version, allowance, .. } = &self.backfilling;
+            let Some(head) = heads.get(queue) else { continue };
+            let is_current = head.version == Some(*version);
+            if head.promise.is_some() && (is_current || !allowance.has_credit(now)) {
+                is_exact &= is_current;
                 continue;
             }
-            let mut future = Future::new(self, now);
-            let renewed = head.renewed(self, &mut future, &self.backfilling.heads);
-            let effort = future.effort;
+            let (mut head, effort) = self.promise_to(head, heads, now);
             self.backfilling.allowance.spend(effort, now);
-            if renewed.promise.is_none() {
-                self.backfilling.hopeless.insert(head.ticket.rank.job.key.clone());
-                self.waiting.note_reordered(head.ticket.queue);
+            let Some(promise) = &head.promise else {
+                self.waiting.hopeless.enrol(head.ticket.group);
+                self.waiting.note_reordered(queue);
                 return false;
-            }
-            self.backfilling.heads.insert(renewed);
+            };
+            self.backfilling.soonest = self.backfilling.soonest.min(promise.window.start);
+            head.version.take_if(|_| !is_exact);
+            self.backfilling.heads.insert(head);
         }
+        self.backfilling.is_behind |= !is_exact;
         true
     }
 
@@ -209,10 +244,24 @@ impl Planner {
     pub(in crate::planner) fn heads_for(&self, queue: QueueId, now: Time) -> Heads {
         let mut heads = self.backfilling.heads.clone();
         heads.remove(queue);
-        if let (Some(first), _) = self.waiting.first_in(queue, now, |job| !self.backfilling.hopeless.contains(job)) {
-            let head = Head::new(first).renewed(self, &mut Future::new(self, now), &heads);
+        if let (Some(first), _) = self.waiting.first_in(queue, now) {
+            let (head, _) = self.promise_to(&Head::new(first), &heads, now);
             heads.insert(head);
         }
         heads
+    }
+
+    /// Works out a promise, and what that took. Whether there is one never depends on the other `heads`.
+    fn promise_to(&self, head: &Head, heads: &Heads, now: Time) -> (Head, Effort) {
+        let beside = |heads: &Heads| {
+            let mut future = Future::new(self, now);
+            (head.renewed(self, &mut future, heads), future.effort)
+        };
+        let (renewed, effort) = beside(heads);
+        if renewed.promise.is_some() || heads.binding(&head.ticket.rank, head.ticket.queue).next().is_none() {
+            return (renewed, effort);
+        }
+        let (alone, more) = beside(&Heads::default());
+        (alone, effort + more)
     }
 }

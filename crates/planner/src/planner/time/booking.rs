@@ -10,7 +10,7 @@ use crate::fleet::room::needed;
 use crate::fleet::{NodeId, SiteId, Stay, label};
 use crate::planner::Planner;
 use crate::quota::{AccountId, Charge, QueueId};
-use crate::running::Hold;
+use crate::running::{Hold, Holding};
 use crate::timetable::{BookingId, INSTANT, Stake, tidy};
 use crate::{
     Demand, PODS, PodSet, PodSetAllocation, PreemptionReason, QueueName, Reservation, ReservationKey,
@@ -88,13 +88,22 @@ impl Planner {
         std::mem::take(&mut self.bookings.changed).into_iter().collect()
     }
 
-    /// Marks the jobs that have outlived their window in a queue with no quota to spare. This waits until every window
-    /// of the instant has opened or closed.
+    /// Marks the jobs that have outlived their window in a queue with no quota to spare, as few as suffice. This waits
+    /// until every window of the instant has opened or closed, and those in its way have been told.
     pub(in crate::planner) fn find_outstayers(&mut self) {
-        for job in std::mem::take(&mut self.bookings.recharged) {
-            let (books, charge) = (self.quota.admitted_books(), self.running.get(&job).map(|it| &it.charge));
-            if charge.into_iter().flatten().any(|(line, _)| books.available(*line) < 0) {
-                self.draining.insert(job, PreemptionReason::WindowOver);
+        let recharged = std::mem::take(&mut self.bookings.recharged);
+        let mut staying: Vec<_> =
+            recharged.iter().filter_map(|job| self.running.get(job)).filter(|it| !it.is_stopping).collect();
+        if staying.is_empty() {
+            return;
+        }
+        let mut books = self.quota.books();
+        self.running.stopping().for_each(|holding| books.remove(&holding.charge));
+        staying.sort_by_cached_key(|holding| holding.seniority());
+        for Holding { job, charge, .. } in staying {
+            if charge.iter().any(|(line, _)| books.available(*line) < 0) {
+                books.remove(charge);
+                self.draining.insert(job.key.clone(), PreemptionReason::WindowOver);
             }
         }
     }

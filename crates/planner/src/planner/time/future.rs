@@ -179,7 +179,9 @@ impl<'a> Future<'a> {
                 ));
             }
             let stride = if instants < EXACT_INSTANTS { 1 } else { instants / 16 };
-            self.advance(None, |_| {})?;
+            // It may have to wait for a better job that has yet to start.
+            let better = attempt.heads.binding(attempt.rank, attempt.queue).filter_map(|head| head.promise.as_ref());
+            self.advance(better.map(|it| it.window.end).filter(|end| *end > self.now).min(), |_| {})?;
             (1..stride).map_while(|_| self.advance(None, |_| {})).count();
             instants += stride;
         }
