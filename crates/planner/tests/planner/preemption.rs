@@ -159,6 +159,16 @@ fn a_job_that_cannot_be_stopped_is_no_victim() {
 }
 
 #[test]
+fn a_running_job_is_a_victim_once_its_priority_is_lowered() {
+    let mut world = World::roomy(Options::default(), by_priority("1"));
+    fill(&mut world, "q", &[("a", "1", 9)]);
+    assert_eq!(world.run([job("b", "1").queue("q").priority(5)]), "");
+    let allocation = world.granted("a").clone();
+    world.restore(job("a", "1").queue("q"), allocation);
+    assert_eq!(world.plan(), "-a");
+}
+
+#[test]
 fn fungibility_chooses_between_preempting_and_the_next_flavor() {
     for (fungibility, running, expected) in [
         (json!({}), &[("a", "2", 0), ("b", "2", 0)][..], "high"),

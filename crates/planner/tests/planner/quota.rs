@@ -163,6 +163,16 @@ fn running_work_stays_charged_under_any_configuration() {
 }
 
 #[test]
+fn work_that_is_found_running_without_flavors_is_charged_to_the_first_that_suits_it() {
+    for (selector, expected) in [("", [1000, 0]), ("speed=slow", [0, 1000]), ("speed=other", [1000, 0])] {
+        let mut world = two_flavors("9", |_| {});
+        let found = gang("found", [constrained(1, "1", |it| it.node_selector = labels(selector))]).queue("q");
+        world.restore(found, from_json(json!({"cluster": "hub", "clusterQueue": "q", "podSets": [], "start": 0})));
+        assert_eq!(world.status("q").usage.iter().map(|it| it.used).collect::<Vec<_>>(), expected, "{selector}");
+    }
+}
+
+#[test]
 fn fair_sharing_divides_spare_quota_by_weight() {
     for (fair_sharing, weight, expected) in
         [(false, "1", [12, 0]), (true, "1", [6, 6]), (true, "3", [3, 9]), (true, "0", [12, 0])]

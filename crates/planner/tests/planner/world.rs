@@ -9,6 +9,16 @@ pub use serde_json::json;
 
 pub const NAMESPACE: &str = "team";
 
+/// Runs a test with each seed that `PLANNER_SEEDS` names, as a count or a range, and says which fail.
+pub fn for_each_seed(test: impl Fn(u64)) {
+    let seeds = std::env::var("PLANNER_SEEDS").unwrap_or_else(|_| "25".to_owned());
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    let [first, end] = [first, end].map(|seed| seed.parse::<u64>().expect("PLANNER_SEEDS is a count or a range"));
+    let fails = |seed: &u64| std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(*seed))).is_err();
+    let failing: Vec<u64> = (first..end).filter(fails).take(8).collect();
+    assert!(failing.is_empty(), "these seeds fail: {failing:?}");
+}
+
 fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.split_whitespace().map(|pair| pair.split_once('=').unwrap_or(("cpu", pair)))
 }

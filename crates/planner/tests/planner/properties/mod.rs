@@ -1,6 +1,7 @@
 //! What must hold after any history. Every admission in every test here is also judged by the checker.
 //!
-//! Each history comes from a seed, which a failure prints. `PLANNER_SEEDS=5000` tries more of them.
+//! Each history comes from a seed, which a failure prints. `PLANNER_SEEDS=5000` tries more of them, and
+//! `PLANNER_SEEDS=39..40` just one.
 
 mod checker;
 mod generate;
@@ -14,16 +15,16 @@ use crate::world::*;
 const STEPS: usize = 60;
 
 fn for_each_history(preempts: bool, test: impl Fn(&mut Simulation)) {
-    let seeds = std::env::var("PLANNER_SEEDS").ok().and_then(|seeds| seeds.parse().ok()).unwrap_or(25);
-    for seed in 0..seeds {
-        let run = std::panic::AssertUnwindSafe(|| test(&mut Simulation::new(seed, preempts)));
-        assert!(std::panic::catch_unwind(run).is_ok(), "seed {seed} fails");
-    }
+    for_each_seed(|seed| test(&mut Simulation::new(seed, preempts)));
 }
 
 impl Simulation {
     fn plan(&mut self) -> Vec<Decision> {
-        let decisions = self.planner.plan(self.now, usize::MAX);
+        self.plan_up_to(usize::MAX)
+    }
+
+    fn plan_up_to(&mut self, limit: usize) -> Vec<Decision> {
+        let decisions = self.planner.plan(self.now, limit);
         for decision in &decisions {
             self.objects.apply(decision);
             if let Decision::Admit { job, .. } = decision {
@@ -100,6 +101,23 @@ fn incremental_plans_equal_plans_from_scratch() {
             it.step();
             let from_scratch = it.objects.rebuild(&mut it.rng).plan(it.now, usize::MAX);
             assert_eq!(it.plan(), from_scratch);
+        }
+    });
+}
+
+#[test]
+fn a_new_job_preempts_the_jobs_that_a_plan_from_scratch_would() {
+    for_each_history(true, |it| {
+        for _ in 0..STEPS {
+            it.step();
+            let decisions = it.settle();
+            it.finish_preempting(decisions);
+            // Only the running planner keeps a victim from striking back.
+            if it.objects.rebuild(&mut it.rng).plan(it.now, 1).is_empty() {
+                it.submit_new();
+                let from_scratch = it.objects.rebuild(&mut it.rng).plan(it.now, 1);
+                assert_eq!(it.plan_up_to(1), from_scratch);
+            }
         }
     });
 }

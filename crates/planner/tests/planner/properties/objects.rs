@@ -170,11 +170,14 @@ impl Simulation {
                     self.requeue(&key);
                 }
             }
-            _ => {
-                let job = generate::job(rng, &name, self.now);
-                self.submit(job);
-            }
+            _ => self.submit_new(),
         }
+    }
+
+    pub fn submit_new(&mut self) {
+        self.names += 1;
+        let job = generate::job(&mut self.rng, &format!("n{}", self.names), self.now);
+        self.submit(job);
     }
 
     fn job_event(&mut self, key: &JobKey, pod_name: &str) {

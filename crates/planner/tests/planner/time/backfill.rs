@@ -122,6 +122,29 @@ fn a_job_that_can_never_start_is_not_first() {
 }
 
 #[test]
+fn a_first_job_is_protected_while_it_waits_for_that_of_another_queue() {
+    let easy = |queue: &mut ClusterQueue| queue.time = backfilling(Backfill::Easy);
+    let mut world = World::with_options(instant(), [node("n", "10")]);
+    world.set_quota(queues(&[("q", "100"), ("other", "100")]).edit("q", easy).edit("other", easy));
+    let ahead =
+        ["running", "ahead"].map(|name| queued(name, "6", 60).queue("other").created(i64::from(name == "ahead")));
+    assert_eq!(world.skip_to(0).run(ahead), "running");
+    let jobs =
+        [queued("first", "8", 60).created(2), queued("x", "4", 121).created(3), queued("y", "4", 120).created(4)];
+    assert_eq!(world.skip_to(0).run(jobs), "y");
+}
+
+#[test]
+fn a_job_that_had_no_start_is_first_again_once_it_has_one() {
+    let mut world = machine("10", backfilling(Backfill::Easy));
+    world.put_pod(&hub(), pod("service", "n", "5"));
+    let jobs = [queued("a", "3", 60), queued("first", "8", 1), queued("x", "1", 90)];
+    assert_eq!(world.skip_to(0).run(jobs), "a x");
+    world.remove_pod(&hub(), NAMESPACE, "service");
+    assert_eq!((world.run([queued("y", "4", 90)]).as_str(), world.why("y")), ("", "WouldDelayFirstJob"));
+}
+
+#[test]
 fn easy_backfills_by_arrival_and_balanced_the_shortest() {
     for (order, expected) in [(Backfill::Easy, "long"), (Backfill::Balanced, "short")] {
         let mut world = blocked(order);

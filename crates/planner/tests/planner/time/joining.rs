@@ -76,6 +76,33 @@ fn a_joined_job_stops_with_the_window_if_its_own_queue_is_full() {
 }
 
 #[test]
+fn no_more_jobs_stop_with_a_window_than_their_queue_lacks_quota_for() {
+    let mut world = World::roomy(instant(), queues(&[("q", "4"), ("half", "2")]));
+    world.reserve(charged("q", reservation("class", pods(4, "1"), &[(0, 60)])));
+    let admitted = ["older", "newer"].map(|name| world.run([member(name, "2").queue("half")]));
+    assert_eq!(admitted, ["older", "newer"]);
+    assert_eq!(world.plan_at(60), "-newer");
+}
+
+#[test]
+fn a_joined_job_does_not_stop_for_quota_that_a_borrower_is_giving_back() {
+    let mut world = World::roomy(instant(), queues(&[("q", "6")]));
+    world.reserve(charged("q", reservation("class", pods(2, "1"), &[(0, 60)])));
+    world.reserve(charged("q", reservation("next", pods(4, "1"), &[(60, 120)])));
+    assert_eq!(world.run([member("joined", "2").priority(1), job("borrower", "4").queue("q")]), "joined borrower");
+    assert_eq!(world.plan_at(60), "-borrower");
+}
+
+#[test]
+fn a_joined_job_that_the_next_window_needs_gone_is_told_so() {
+    let mut world = machine("4", TimePolicy::default());
+    world.reserve(charged("q", reservation("class", pods(4, "1"), &[(0, 60), (60, 120)])));
+    assert_eq!(world.run([member("a", "2")]), "a");
+    assert_eq!(world.plan_at(60), "-a");
+    assert_eq!(world.preemption(&"a".into()).unwrap().reason, PreemptionReason::Reservation);
+}
+
+#[test]
 fn plain_pods_fill_slots() {
     let mut world = class();
     let seat = |world: &World, cpus| world.reserved_seat(NAMESPACE, "class", &pods(1, cpus), None);

@@ -7,6 +7,7 @@ mod giving_way;
 mod joining;
 mod lone_pods;
 mod properties;
+mod rolling;
 
 use std::sync::Arc;
 use std::time::Duration;

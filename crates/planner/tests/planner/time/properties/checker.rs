@@ -1,9 +1,9 @@
 //! Judges a history from its objects alone, by counting CPUs. It shares no code with the planner.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::super::*;
-use super::history::{History, Run, Shape};
+use super::history::{History, Run};
 
 /// CPUs by node, and by ClusterQueue.
 #[derive(Default)]
@@ -26,14 +26,22 @@ impl Use {
     }
 
     fn add_slots(&mut self, reservation: &Reservation, placement: &ReservationPlacement) {
-        let ReservedRoom::Pods { pod_sets, .. } = &reservation.room else { panic!("no maintenance is booked here") };
-        self.add(&placement.cluster_queue, &pod_sets[0], &placement.pod_sets[0]);
+        if let ReservedRoom::Pods { pod_sets, .. } = &reservation.room {
+            self.add(&placement.cluster_queue, &pod_sets[0], &placement.pod_sets[0]);
+        }
     }
 
+    /// Maintenance takes all of a node, however many want it at once.
     fn reserved(history: &History, time: Time) -> Self {
-        let mut used = Self::default();
+        let (mut used, mut down) = (Self::default(), BTreeSet::new());
         let open = history.reservations.iter().filter(|(it, ..)| it.windows.iter().any(|window| window.contains(time)));
-        open.for_each(|(reservation, placement, _)| used.add_slots(reservation, placement));
+        for (reservation, placement, _) in open {
+            used.add_slots(reservation, placement);
+            if let ReservedRoom::Maintenance { nodes, .. } = &reservation.room {
+                down.extend(nodes);
+            }
+        }
+        down.into_iter().for_each(|node| *used.nodes.entry(node.clone()).or_default() += history.nodes[node].1);
         used
     }
 
@@ -106,7 +114,7 @@ pub fn check_decision(history: &History, decision: &Decision) {
             if allocation.reservation.is_some() {
                 assert!(history.reservations.iter().any(|(it, ..)| is_inside(&run, it, history.now)));
             }
-            if history.shape == Shape::OneBackfillQueue {
+            if !history.shape.is_varied() {
                 let first = first_job(history);
                 let before: Vec<&Run> = history.running.values().collect();
                 let after = [&before[..], &[&run]].concat();
@@ -128,7 +136,7 @@ pub fn check_decision(history: &History, decision: &Decision) {
     }
 }
 
-/// No job here waits as long as a day.
+/// Of several queues, the first job of all. No job here waits as long as a day.
 fn first_job(history: &History) -> &Job {
     let is_balanced = history.config.cluster_queues["a"].time.backfill == Some(Backfill::Balanced);
     let work =
@@ -141,7 +149,7 @@ fn first_job(history: &History) -> &Job {
 fn earliest_start(history: &History, job: &Job, runs: &[&Run]) -> Option<Time> {
     let windows = || history.reservations.iter().flat_map(|(reservation, ..)| &reservation.windows);
     let (set, limit) = (&job.demand.pod_sets[0], job.demand.time_limit.expect("a limit"));
-    let cpus = set.requests.get("cpu") / 1000;
+    let (cpus, queue) = (set.requests.get("cpu") / 1000, job.queue.as_deref().expect("a queue"));
     let fits = |start: &Time| {
         let instants = windows().map(|window| window.start).filter(|time| (*start..*start + limit).contains(time));
         let uses = instants.chain([*start]).map(|time| {
@@ -153,7 +161,7 @@ fn earliest_start(history: &History, job: &Job, runs: &[&Run]) -> Option<Time> {
         let pods_on =
             |(node, (_, all)): (&String, &(_, u64))| uses.iter().map(|it| all.saturating_sub(it.on(node)) / cpus).min();
         history.nodes.iter().filter_map(pods_on).sum::<u64>() >= set.count.into()
-            && uses.iter().all(|used| used.quota_left(history, "a") >= (cpus * u64::from(set.count)) as i64)
+            && uses.iter().all(|used| used.quota_left(history, queue) >= (cpus * u64::from(set.count)) as i64)
     };
     let ends = runs.iter().filter_map(|run| run.allocation.end).chain(windows().map(|window| window.end));
     ends.chain([history.now]).filter(|time| *time >= history.now).filter(fits).min()

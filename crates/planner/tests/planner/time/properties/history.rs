@@ -14,8 +14,18 @@ const LONGEST_NOTICE: u64 = 6;
 pub enum Shape {
     /// Several queues of any kind, and jobs of any kind.
     Anything,
+    /// The same, and nodes are taken down for maintenance.
+    WithMaintenance,
     /// One backfill queue, whose jobs all have limits and never borrow.
     OneBackfillQueue,
+    /// Three `easy` queues of such jobs, which share the nodes.
+    EasyQueues,
+}
+
+impl Shape {
+    pub fn is_varied(self) -> bool {
+        matches!(self, Self::Anything | Self::WithMaintenance)
+    }
 }
 
 #[derive(Clone)]
@@ -49,7 +59,7 @@ pub struct History {
 impl History {
     pub fn new(seed: u64, shape: Shape) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let is_varied = shape == Shape::Anything;
+        let is_varied = shape.is_varied();
         let options = match is_varied {
             true => Options { hold_lead: minutes(rng.u64(..3)), margin: minutes(rng.u64(..2)), ..Options::default() },
             false => instant(),
@@ -58,13 +68,17 @@ impl History {
         let nodes = (0..rng.u32(1..5)).map(|index| (format!("n{index}"), (cluster(&mut rng), rng.u64(4..9)))).collect();
 
         let preempts = is_varied && rng.u8(..4) == 0;
-        let mut config = match is_varied {
-            true => queues(&[("lab/a", "6"), ("lab/b", "8"), ("c", "8")]),
-            false => queues(&[("a", if rng.bool() { "12" } else { "100" })]),
+        let mut config = match shape {
+            Shape::Anything | Shape::WithMaintenance => queues(&[("lab/a", "6"), ("lab/b", "8"), ("c", "8")]),
+            Shape::OneBackfillQueue => queues(&[("a", if rng.bool() { "12" } else { "100" })]),
+            Shape::EasyQueues => queues(&[("a", "9"), ("b", "12"), ("c", "100")]),
         };
         for queue in config.cluster_queues.values_mut() {
             let orders = [Some(Backfill::Easy), Some(Backfill::Balanced), None, None];
             queue.time.backfill = orders[rng.usize(..if is_varied { 4 } else { 2 })];
+            if shape == Shape::EasyQueues {
+                queue.time.backfill = Some(Backfill::Easy);
+            }
             queue.strategy =
                 if rng.u8(..4) == 0 { QueueingStrategy::StrictFifo } else { QueueingStrategy::BestEffortFifo };
             if preempts {
@@ -72,6 +86,12 @@ impl History {
                 queue.preemption.reclaim_within_cohort = PreemptionPolicy::Any;
             }
         }
+        // What is printed is shown only if the test fails.
+        println!("seed {seed}: {nodes:?}, hold {:?}, margin {:?}", options.hold_lead, options.margin);
+        config
+            .cluster_queues
+            .iter()
+            .for_each(|(name, it)| println!("{name}: {:?} {:?}", it.time.backfill, it.strategy));
         let (now, waiting, running, reservations, starts, names) = Default::default();
         let (planner, jobs_end_early) = (Planner::new(options), true);
         let mut history = Self {
@@ -136,12 +156,21 @@ impl History {
             }
             _ => {
                 let job = self.job();
-                println!("{:?} {} limit {:?} grace {:?}", self.now, job.key, job.demand.time_limit, job.demand.grace);
+                println!("{:?} {}", self.now, describe(&job));
                 self.waiting.insert(job.key.clone(), job.clone());
                 self.planner.submit(job);
             }
         }
         self.plan();
+    }
+
+    /// Books every reservation again with the windows that are not over, as is done when a repeating one is extended.
+    pub fn roll(&mut self) {
+        for (reservation, placement, _) in &self.reservations {
+            let mut rolled = reservation.clone();
+            rolled.windows.retain(|window| window.end > self.now);
+            self.planner.book(rolled, placement.clone(), self.now);
+        }
     }
 
     pub fn run_to_the_limits(&mut self) {
@@ -166,6 +195,7 @@ impl History {
     fn plan(&mut self) {
         loop {
             for (key, run) in self.running.extract_if(.., |_, run| run.until <= self.now) {
+                println!("{:?} {key} is gone", self.now);
                 if run.is_stopping {
                     self.planner.submit(run.job.clone());
                     self.waiting.insert(key, run.job);
@@ -174,7 +204,6 @@ impl History {
                 }
             }
             for decision in self.planner.plan(self.now, usize::MAX) {
-                // Shown only if the test fails.
                 println!("{:?} {decision:?}", self.now);
                 checker::check_decision(self, &decision);
                 self.carry_out(decision);
@@ -213,7 +242,7 @@ impl History {
     fn job(&mut self) -> Job {
         let job = gang(&format!("j{:03}", self.names), [self.pods()]).queue(&self.queue());
         let mut job = Job { created: self.now, ..job.limit(self.rng.u64(1..60)) };
-        if self.shape == Shape::OneBackfillQueue {
+        if !self.shape.is_varied() {
             return job.never_borrows();
         }
         if let Some((reservation, ..)) = self.rng.choice(&self.reservations).filter(|_| self.rng.u8(..4) == 0) {
@@ -231,10 +260,14 @@ impl History {
         let starts = (0..self.rng.u64(1..4)).map(|index| start + index * (length + gap));
         let (name, windows) =
             (format!("r{}", self.names), starts.map(|start| (start, start + length)).collect::<Vec<_>>());
-        let reservation = charged(&self.queue(), reservation(&name, self.pods(), &windows));
+        let mut reservation = charged(&self.queue(), reservation(&name, self.pods(), &windows));
+        if self.shape == Shape::WithMaintenance && self.rng.bool() {
+            let (node, (cluster, _)) = self.rng.choice(&self.nodes).expect("a node");
+            reservation.room = ReservedRoom::Maintenance { cluster: cluster.clone(), nodes: vec![node.clone()] };
+        }
         match self.planner.propose(&reservation, self.now) {
             Ok(placement) => {
-                println!("{:?} book {name} {:?} {placement:?}", self.now, reservation.windows);
+                println!("{:?} book {reservation:?} {placement:?}", self.now);
                 self.planner.book(reservation.clone(), placement.clone(), self.now);
                 self.reservations.push((reservation, placement, self.now));
             }
@@ -248,4 +281,13 @@ impl History {
             Err(_) => {}
         }
     }
+}
+
+fn describe(job: &Job) -> String {
+    let Demand { pod_sets, time_limit, grace, never_borrows, reservation, .. } = &*job.demand;
+    let terms = format!("limit {time_limit:?}, grace {grace:?}, never borrows {never_borrows}, joins {reservation:?}");
+    format!(
+        "{} in {:?} at {}: {}*{}, {terms}",
+        job.key, job.queue, job.priority, pod_sets[0].count, pod_sets[0].requests
+    )
 }

@@ -1,6 +1,7 @@
 //! What must hold of time after any history. The checker judges every plan of every test here.
 //!
-//! Each history comes from a seed, which a failure prints. `PLANNER_SEEDS=5000` tries more of them.
+//! Each history comes from a seed, which a failure prints. `PLANNER_SEEDS=5000` tries more of them, and
+//! `PLANNER_SEEDS=39..40` just one.
 
 mod checker;
 mod history;
@@ -10,17 +11,15 @@ use super::*;
 
 const STEPS: usize = 80;
 
-fn for_each_history(shape: Shape, test: impl Fn(&mut History)) {
-    let seeds = std::env::var("PLANNER_SEEDS").ok().and_then(|seeds| seeds.parse().ok()).unwrap_or(25);
-    for seed in 0..seeds {
-        let run = std::panic::AssertUnwindSafe(|| test(&mut History::new(seed, shape)));
-        assert!(std::panic::catch_unwind(run).is_ok(), "seed {seed} fails");
-    }
+const VARIED: &[Shape] = &[Shape::Anything, Shape::WithMaintenance];
+
+fn for_each_history(shapes: &[Shape], test: impl Fn(&mut History)) {
+    for_each_seed(|seed| shapes.iter().for_each(|shape| test(&mut History::new(seed, *shape))));
 }
 
 #[test]
 fn no_instant_is_overbooked_and_borrowers_go_in_time() {
-    for_each_history(Shape::Anything, |it| {
+    for_each_history(VARIED, |it| {
         for _ in 0..STEPS {
             it.step();
             checker::check_windows_to_come(it);
@@ -30,12 +29,12 @@ fn no_instant_is_overbooked_and_borrowers_go_in_time() {
 
 #[test]
 fn backfill_delays_neither_a_reservation_nor_the_first_job() {
-    for_each_history(Shape::OneBackfillQueue, |it| (0..STEPS).for_each(|_| it.step()));
+    for_each_history(&[Shape::OneBackfillQueue, Shape::EasyQueues], |it| (0..STEPS).for_each(|_| it.step()));
 }
 
 #[test]
 fn planning_again_changes_nothing() {
-    for_each_history(Shape::Anything, |it| {
+    for_each_history(VARIED, |it| {
         for _ in 0..STEPS {
             it.step();
             assert_eq!(it.planner.plan(it.now, usize::MAX), []);
@@ -44,8 +43,20 @@ fn planning_again_changes_nothing() {
 }
 
 #[test]
+fn booking_the_windows_to_come_again_changes_nothing() {
+    for_each_history(VARIED, |it| {
+        for _ in 0..STEPS {
+            it.step();
+            let held = it.planner.all_held_room();
+            it.roll();
+            assert_eq!((it.planner.plan(it.now, usize::MAX), it.planner.all_held_room()), (Vec::new(), held));
+        }
+    });
+}
+
+#[test]
 fn a_rebuilt_ledger_equals_the_running_one() {
-    for_each_history(Shape::Anything, |it| {
+    for_each_history(VARIED, |it| {
         for _ in 0..STEPS {
             it.step();
             let mut rebuilt = it.rebuild();
@@ -65,7 +76,7 @@ fn a_rebuilt_ledger_equals_the_running_one() {
 
 #[test]
 fn estimates_come_true_when_jobs_run_to_their_limits() {
-    for_each_history(Shape::OneBackfillQueue, |it| {
+    for_each_history(&[Shape::OneBackfillQueue], |it| {
         (0..STEPS / 2).for_each(|_| it.step());
         let jobs: Vec<JobKey> = it.waiting.keys().cloned().collect();
         let estimates = it.planner.estimates(&jobs, it.now);
