@@ -67,8 +67,12 @@ impl Room {
 
     /// The request of a pod, unless it needs something that no node here has.
     pub fn request(&self, requests: &Resources) -> Option<Request> {
-        let columns = needed(requests).map(|(name, amount)| Some((self.column(name)?, amount)));
-        [Some((POD_COLUMN, 1))].into_iter().chain(columns).collect()
+        let mut request = Request::with_capacity(self.columns.len());
+        request.push((POD_COLUMN, 1));
+        for (name, amount) in needed(requests) {
+            request.push((self.column(name)?, amount));
+        }
+        Some(request)
     }
 
     pub fn offered(&self, node: NodeId, column: usize) -> u64 {

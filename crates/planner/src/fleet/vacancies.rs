@@ -91,16 +91,18 @@ impl Vacancies {
 
     /// Counts how many pods fit, rules between pods aside, and stops once there are as many as `pods`.
     pub fn count(&self, kind: KindId, id: SiteId, site: &Site, pods: u32) -> u32 {
-        let (Entry { kind, sieve, bounds, findings, .. }, room) = (&self.entries[kind], site.room());
+        let (Entry { kind, sieve, request, bounds, findings }, room) = (&self.entries[kind], site.room());
         let mut findings = findings[id].lock().unwrap_or_else(PoisonError::into_inner);
         if findings.at_least >= pods && findings.losses == room.losses() {
             return findings.at_least;
         }
         let (mut found, mut with_room) = (0u32, FixedBitSet::new());
-        if let Some(request) = room.request(&kind.requests) {
+        let unkept = OnceLock::new();
+        let request = if self.columns == room.columns() { request } else { &unkept };
+        if let Some(request) = request.get_or_init(|| room.request(&kind.requests)) {
             let allowed = self.sieves.passed(*sieve, id, &site.nodes);
             let is_enough = |node: NodeId| {
-                let vacancies = vacancies_on(site, node, kind, &request, allowed);
+                let vacancies = vacancies_on(site, node, kind, request, allowed);
                 if vacancies > 0 {
                     with_room.grow_and_insert(node);
                 }
@@ -109,7 +111,7 @@ impl Vacancies {
             };
             let is_known = bounds[id].load(Relaxed) != UNKNOWN && !room.has_freed();
             let _ =
-                if is_known { findings.suspects.ones().any(is_enough) } else { room.fitting(&request).any(is_enough) };
+                if is_known { findings.suspects.ones().any(is_enough) } else { room.fitting(request).any(is_enough) };
         }
         (findings.at_least, findings.losses) = (found, room.losses());
         if found < pods {

@@ -26,15 +26,15 @@ impl Planner {
     /// Chooses among the first tickets of a cohort's queues, which are in the order of the queues.
     ///
     /// A ticket that cannot simply be admitted may hide the one behind it. If there are such, they all go first.
-    pub(super) fn most_deserving(&self, fronts: &[Vec<Ticket>]) -> Vec<Ticket> {
+    pub(super) fn most_deserving(&self, fronts: &[Vec<&Ticket>]) -> Vec<Ticket> {
         let is_doubtful = |ticket: &&Ticket| {
             !self.variants(ticket).iter().any(|variant| self.is_promising(&self.waiting.groups[ticket.group], variant))
         };
         let mut doubtful: Vec<Ticket> =
-            fronts.iter().flat_map(|it| it.iter().take_while(is_doubtful)).cloned().collect();
+            fronts.iter().flat_map(|it| it.iter().copied().take_while(is_doubtful)).cloned().collect();
         let mut contenders = Vec::new();
         if doubtful.is_empty() {
-            for ticket in fronts.iter().filter_map(|front| front.first()) {
+            for ticket in fronts.iter().filter_map(|front| front.first().copied()) {
                 match self.contender(ticket) {
                     Some(contender) => contenders.push(contender),
                     None => doubtful.push(ticket.clone()),

@@ -64,7 +64,7 @@ impl Planner {
     /// A planner with no clusters, quota or jobs.
     pub fn new(options: Options) -> Self {
         let (quota, mut fleet) = (Quota::new(QuotaConfig::default(), &options), Fleet::default());
-        let mut waiting = Waiting::new();
+        let mut waiting = Waiting::default();
         waiting.reconfigure(&quota, &mut fleet, false);
         Self {
             options,

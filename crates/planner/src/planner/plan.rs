@@ -35,6 +35,10 @@ impl Planner {
             self.drain(limit, &mut decisions);
         }
         self.find_heads(now);
+        // A job that starts can let in one that must be near it, which should then have its turn by rank.
+        if self.waiting.agenda.has_woken() {
+            self.waiting.retries.stir();
+        }
         self.start_reviews(now);
         while decisions.len() < limit {
             self.call_gates();
@@ -129,18 +133,22 @@ impl Planner {
     fn turn_in_queue(&self, ticket: Ticket) -> Ticket {
         let queue = ticket.queue;
         if let Some(head) = self.due_head(queue) {
-            return head;
+            return head.clone();
         }
         if !self.waiting.queues[queue].is_balanced() {
             return ticket;
         }
-        self.waiting.agenda.front(queue, test(&self.quota, &self.fleet)).into_iter().next().unwrap_or(ticket)
+        self.waiting
+            .agenda
+            .front(queue, test(&self.quota, &self.fleet))
+            .first()
+            .map_or(ticket, |first| Ticket::clone(first))
     }
 
     /// The first job of a backfill queue, if it is worth a try.
-    fn due_head(&self, queue: QueueId) -> Option<Ticket> {
+    fn due_head(&self, queue: QueueId) -> Option<&Ticket> {
         let ticket = &self.backfilling.heads.get(queue)?.ticket;
-        self.waiting.agenda.is_due(ticket.group, test(&self.quota, &self.fleet)).then(|| ticket.clone())
+        self.waiting.agenda.is_due(ticket.group, test(&self.quota, &self.fleet)).then_some(ticket)
     }
 
     fn take_turn(&mut self, ticket: &Ticket, now: Time, decisions: &mut Vec<Decision>) {
@@ -359,10 +367,13 @@ impl Planner {
 
 /// Whether a gate is open, as the ledger stands.
 fn test<'a>(quota: &'a Quota, fleet: &'a Fleet) -> impl Test + 'a {
-    move |gate: &Gate, openings: &[SiteId]| match gate {
+    move |gate: &Gate, only: Option<SiteId>| match gate {
         Gate::Ready => true,
         Gate::Quota { line, amount } => quota.books().available(*line) >= *amount,
-        Gate::Room { kind, pods, .. } => openings.iter().any(|site| fleet.has_vacancies(*site, *kind, *pods)),
+        Gate::Room { kind, pods, sites } => match only {
+            Some(site) => fleet.has_vacancies(site, *kind, *pods),
+            None => sites.ones().any(|site| fleet.has_vacancies(site, *kind, *pods)),
+        },
         Gate::Ceiling { site, resource, amount } => View::as_it_is(fleet, *site).below_ceiling(resource) >= *amount,
         Gate::NamespaceQuota(_) => false,
     }

@@ -12,6 +12,7 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
+use super::rank::Brief;
 use super::{GroupId, Rank};
 use crate::fleet::{KindId, Opening, SiteId, SiteSet};
 use crate::quota::{LineId, QueueId};
@@ -96,7 +97,7 @@ pub struct Agenda {
     by_need: FxHashMap<Supply, BTreeSet<(i128, GateId)>>,
     crowds: Slab<Crowd>,
     /// The gates that may be open, by their first ticket.
-    called: BTreeSet<(Ticket, GateId)>,
+    called: BTreeSet<(Brief, GateId)>,
     is_called: FixedBitSet,
     /// By queue, its tickets at each gate.
     by_queue: Vec<FxHashMap<GateId, BTreeSet<InQueue>>>,
@@ -108,14 +109,16 @@ pub struct Agenda {
 struct Crowd {
     gate: Gate,
     by_rank: BTreeSet<Ticket>,
-    /// The sites on which room has come free since the gate was last found shut. It is still shut on all others.
-    openings: Vec<SiteId>,
+    /// That of its first ticket. A call visits many gates, and so should touch little of each.
+    first: Brief,
+    /// While it is called: the site on which room has come free, if there is only one. It is still shut on all others.
+    opening: Option<SiteId>,
 }
 
-/// Says whether a gate is open, given the sites on which room has come free for it.
-pub trait Test: Fn(&Gate, &[SiteId]) -> bool {}
+/// Says whether a gate is open. If a site is given, only that one need be looked at.
+pub trait Test: Fn(&Gate, Option<SiteId>) -> bool {}
 
-impl<T: Fn(&Gate, &[SiteId]) -> bool> Test for T {}
+impl<T: Fn(&Gate, Option<SiteId>) -> bool> Test for T {}
 
 struct Seat {
     ticket: Ticket,
@@ -172,6 +175,10 @@ impl Agenda {
         self.seats[group] = Some(seat);
     }
 
+    pub fn has_woken(&self) -> bool {
+        self.ids.contains_key(&Gate::Ready)
+    }
+
     pub fn groups_at(&self, gate: &Gate) -> Vec<GroupId> {
         self.ids.get(gate).into_iter().flat_map(|id| &self.crowds[*id].by_rank).map(|ticket| ticket.group).collect()
     }
@@ -191,12 +198,13 @@ impl Agenda {
     /// The best ticket at an open gate.
     pub fn first(&mut self, test: impl Test) -> Option<Ticket> {
         loop {
-            let (ticket, gate) = self.called.first()?;
-            if self.is_open(*gate, &test) {
-                return Some(ticket.clone());
+            let &(brief, gate) = self.called.first()?;
+            if self.is_open(gate, &test) {
+                let tied = self.called.iter().take_while(|(other, _)| *other == brief).map(|(_, gate)| *gate);
+                let open = tied.filter(|other| *other == gate || self.is_open(*other, &test));
+                return open.filter_map(|gate| self.crowds[gate].by_rank.first()).min().cloned();
             }
-            self.is_called.remove(*gate);
-            self.crowds[*gate].openings.clear();
+            self.is_called.remove(gate);
             self.called.pop_first();
         }
     }
@@ -208,37 +216,40 @@ impl Agenda {
     }
 
     /// The best few of a queue's tickets at open gates.
-    pub fn front(&self, queue: QueueId, test: impl Test) -> Vec<Ticket> {
+    pub fn front(&self, queue: QueueId, test: impl Test) -> Vec<&Ticket> {
         let open = self.by_queue.get(queue).into_iter().flatten().filter(|(gate, _)| self.is_open(**gate, &test));
-        let mut front: Vec<&InQueue> = open.flat_map(|(_, tickets)| tickets.iter().take(FRONT)).collect();
-        front.sort_unstable();
-        front.dedup_by_key(|it| it.0.group);
-        front.into_iter().take(FRONT).map(|it| it.0.clone()).collect()
+        let mut front: Vec<&Ticket> =
+            open.flat_map(|(_, tickets)| tickets.iter().take(FRONT)).map(|it| &it.0).collect();
+        front.sort_unstable_by(|a, b| a.order_in_queue(b));
+        front.dedup_by_key(|ticket| ticket.group);
+        front.truncate(FRONT);
+        front
     }
 
     fn is_open(&self, id: GateId, test: &impl Test) -> bool {
-        self.is_called.contains(id) && test(&self.crowds[id].gate, &self.crowds[id].openings)
+        self.is_called.contains(id) && test(&self.crowds[id].gate, self.crowds[id].opening)
     }
 
     /// Calls the gates that need no more of a supply than is `free`, if it is on a `site` that they can use.
     fn call(&mut self, supply: Supply, free: i128, site: Option<SiteId>) {
         for &(_, id) in self.by_need.get(&supply).into_iter().flatten().take_while(|(need, _)| *need <= free) {
-            let Crowd { gate, by_rank, openings } = &mut self.crowds[id];
-            if let (Gate::Room { sites, .. }, Some(site)) = (gate, site) {
-                if !sites.contains(site) || openings.contains(&site) {
-                    continue;
-                }
-                openings.push(site);
+            let Crowd { gate, first, opening, .. } = &mut self.crowds[id];
+            if matches!((gate, site), (Gate::Room { sites, .. }, Some(site)) if !sites.contains(site)) {
+                continue;
             }
-            if !self.is_called.put(id) {
-                self.called.extend(by_rank.first().map(|first| (first.clone(), id)));
+            if self.is_called.put(id) {
+                opening.take_if(|earlier| site != Some(*earlier));
+            } else {
+                *opening = site;
+                self.called.insert((*first, id));
             }
         }
     }
 
     fn find_or_add(&mut self, gate: Gate) -> GateId {
         *self.ids.entry(gate).or_insert_with_key(|gate| {
-            let id = self.crowds.insert(Crowd { gate: gate.clone(), by_rank: BTreeSet::new(), openings: Vec::new() });
+            let (by_rank, first, opening) = Default::default();
+            let id = self.crowds.insert(Crowd { gate: gate.clone(), by_rank, first, opening });
             self.is_called.grow(id + 1);
             self.is_called.set(id, *gate == Gate::Ready);
             if let Some((supply, need)) = gate.need() {
@@ -273,16 +284,16 @@ impl Agenda {
 
     /// Changes a crowd, and keeps its entry among the called gates in step.
     fn change(&mut self, gate: GateId, change: impl FnOnce(&mut BTreeSet<Ticket>) -> bool) {
-        let (tickets, is_called) = (&mut self.crowds[gate].by_rank, self.is_called.contains(gate));
-        let entry = |tickets: &BTreeSet<Ticket>| Some((is_called.then(|| tickets.first())??.clone(), gate));
-        let before = entry(tickets);
-        change(tickets);
-        let after = entry(tickets);
-        if before != after {
+        let Crowd { by_rank, first, .. } = &mut self.crowds[gate];
+        let before = (!by_rank.is_empty()).then_some(*first);
+        change(by_rank);
+        let after = by_rank.first().map(|ticket| ticket.rank.brief);
+        *first = after.unwrap_or_default();
+        if before != after && self.is_called.contains(gate) {
             if let Some(before) = before {
-                self.called.remove(&before);
+                self.called.remove(&(before, gate));
             }
-            self.called.extend(after);
+            self.called.extend(after.map(|after| (after, gate)));
         }
     }
 }

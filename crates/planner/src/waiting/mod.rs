@@ -29,9 +29,6 @@ use crate::fleet::{Fleet, label};
 use crate::quota::{BUILT_IN, QueueId, Quota};
 use crate::{Job, JobKey, Reason, Time};
 
-/// What one plan may spend on jobs that a promise holds up: enough for a few hundred kinds of job.
-const HELD_UP_BUDGET: Effort = 4096;
-
 #[derive(Default)]
 pub struct Waiting {
     jobs: FxHashMap<JobKey, Waiter>,
@@ -90,10 +87,6 @@ pub struct Queue {
 }
 
 impl Waiting {
-    pub fn new() -> Self {
-        Self { held_up: Review::new(HELD_UP_BUDGET), hopeless: Review::new(HELD_UP_BUDGET), ..Self::default() }
-    }
-
     pub fn group_of(&self, job: &JobKey) -> Option<GroupId> {
         self.jobs.get(job).map(|waiter| waiter.group)
     }

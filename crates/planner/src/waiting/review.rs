@@ -14,8 +14,10 @@ use crate::Time;
 /// Work, in units of about a microsecond. It is estimated from counts, so that planning stays deterministic.
 pub type Effort = i64;
 
-/// The most that can be saved up, and so the most that one plan spends.
-const BUDGET: Effort = 256;
+/// The most that can be saved up, and so the most that one plan spends: enough for a few hundred kinds of job.
+const BUDGET: Effort = 4096;
+/// The least that is worth waking up for.
+const PORTION: Effort = 256;
 /// What each millisecond adds.
 const INCOME: Effort = 32;
 
@@ -57,23 +59,20 @@ impl Allowance {
         self.credit.saturating_add(income).min(self.budget)
     }
 
-    pub fn full_at(&self) -> Time {
-        Time(self.credited_at.0.saturating_add((self.budget - self.credit) / INCOME + 1))
+    /// When there is enough to be worth a plan.
+    pub fn ready_at(&self) -> Time {
+        Time(self.credited_at.0.saturating_add((PORTION - self.credit).max(0) / INCOME + 1))
     }
 }
 
 impl Default for Review {
     fn default() -> Self {
-        Self::new(BUDGET)
+        let (line, numbers) = Default::default();
+        Self { line, numbers, enrolments: 0, stale_below: FIRST_NUMBER, allowance: Allowance::new(BUDGET) }
     }
 }
 
 impl Review {
-    pub fn new(budget: Effort) -> Self {
-        let (line, numbers) = Default::default();
-        Self { line, numbers, enrolments: 0, stale_below: FIRST_NUMBER, allowance: Allowance::new(budget) }
-    }
-
     /// Makes a group due after the next change.
     pub fn enrol(&mut self, group: GroupId) {
         self.insert(group, FIRST_NUMBER + self.enrolments);
@@ -115,9 +114,9 @@ impl Review {
         self.allowance.credit -= effort;
     }
 
-    /// When the budget will be full again, if a group is waiting for it.
+    /// When there will be enough to go on with, if a group is waiting for it.
     pub fn next_wake(&self) -> Option<Time> {
-        self.first_due().map(|_| self.allowance.full_at())
+        self.first_due().map(|_| self.allowance.ready_at())
     }
 
     fn first_due(&self) -> Option<GroupId> {

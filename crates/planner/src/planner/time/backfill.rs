@@ -98,7 +98,7 @@ impl Backfilling {
     }
 
     pub fn next_wake(&self) -> Option<Time> {
-        self.overdue.values().copied().chain(self.is_behind.then(|| self.allowance.full_at())).min()
+        self.overdue.values().copied().chain(self.is_behind.then(|| self.allowance.ready_at())).min()
     }
 }
 
