@@ -55,7 +55,8 @@ impl Planner {
         let view = View::as_it_is(&self.fleet, site);
         let neighbours = Neighbours::new(&view, Gang { namespace, demand: &demand, kinds: &kinds });
         let nodes = self.fleet[site].nodes.iter();
-        nodes.map(|(id, node)| (node, kinds[0].kind.objection(node).or_else(|| neighbours.objection(0, id)))).collect()
+        let rules = &kinds[0].kind.rules;
+        nodes.map(|(id, node)| (node, rules.objection(node).or_else(|| neighbours.objection(0, id)))).collect()
     }
 }
 
@@ -70,7 +71,8 @@ fn emptiest(view: &View, gang: Gang) -> Option<NodeId> {
     let columns = [Some(POD_COLUMN), room.column("cpu"), room.column("memory")];
     let ranked = view.likely_nodes(&request).filter_map(|id| {
         let node = view.site.nodes.get(id)?;
-        if kind.vacancies(Some(node), &request, |column| view.free(id, column)).min(neighbours.allowance(0, id)) == 0 {
+        let vacancies = kind.vacancies(&request, |column| view.free(id, column)).min(neighbours.allowance(0, id));
+        if vacancies == 0 || !kind.rules.accepts(node) {
             return None;
         }
         let preferred = pod.constraints.node_affinity.preferred.iter();
@@ -78,7 +80,7 @@ fn emptiest(view: &View, gang: Gang) -> Option<NodeId> {
         let liking: i64 = met.map(|term| i64::from(term.weight)).sum();
         let part = |column| (u128::from(view.free(id, column)) << 16) / u128::from(room.offered(id, column).max(1));
         let free: u128 = columns.into_iter().flatten().map(part).sum();
-        Some((kind.discouragements(node), Reverse(liking), Reverse(free), view.site.nodes.order(id), id))
+        Some((kind.rules.discouragements(node), Reverse(liking), Reverse(free), view.site.nodes.order(id), id))
     });
     ranked.min().map(|(.., id)| id)
 }
