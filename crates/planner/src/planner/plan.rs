@@ -9,7 +9,7 @@ use super::victims::{CANDIDATE_EFFORT, Victims};
 use crate::fit::{Hindrance, Span, View};
 use crate::fleet::{Fleet, SiteId};
 use crate::quota::{BUILT_IN, QueueId, Quota};
-use crate::running::Claim;
+use crate::running::{Claim, Holding};
 use crate::waiting::{Effort, Gate, GroupId, Test, Ticket};
 use crate::{Allocation, Decision, Eviction, Job, JobKey, PreemptionReason, Reason, Time};
 
@@ -223,7 +223,10 @@ impl Planner {
             return self.give_up_claim(job);
         }
 
-        let mut books = self.quota.books();
+        if !self.renew_promises(ticket, now) {
+            return;
+        }
+        let (claim, attempt, mut books) = (&self.claims[job], self.attempt(ticket, now), self.quota.books());
         books.remove(&claim.charge);
         let mut obstacles = Obstacles::default();
         match self.try_variant(&attempt, claim.variant, &books, &mut obstacles) {
@@ -265,7 +268,10 @@ impl Planner {
 
     fn claim(&mut self, ticket: &Ticket, offer: Offer, victims: Victims, now: Time, decisions: &mut Vec<Decision>) {
         let job: Arc<Job> = ticket.rank.job.clone();
-        let holdings = victims.iter().filter_map(|(victim, _)| self.running.get(victim));
+        // A job that is stopping for some other cause has nothing to avenge.
+        let is_ours =
+            |it: &&Holding| !it.is_stopping || it.eviction.as_ref().is_some_and(|it| it.by.as_ref() == Some(&job.key));
+        let holdings = victims.iter().filter_map(|(victim, _)| self.running.get(victim)).filter(is_ours);
         let mut displaced: Vec<JobKey> =
             holdings.flat_map(|it| it.displaced.iter().chain([&it.job.key])).cloned().collect();
         displaced.retain(|job| self.job_name(job).is_some());

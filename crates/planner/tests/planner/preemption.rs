@@ -127,6 +127,16 @@ fn a_job_that_is_stopping_anyway_spares_the_others() {
 }
 
 #[test]
+fn a_job_that_stopped_by_itself_may_preempt_the_one_that_took_its_room() {
+    let mut world = World::roomy(Options::default(), by_priority("2"));
+    fill(&mut world, "q", &[("high", "1", 9), ("low", "1", 0)]);
+    world.stopping(&"high".into());
+    assert_eq!(world.run([job("middle", "2").queue("q").priority(5)]), "-low");
+    assert_eq!(world.finish("high low"), "middle");
+    assert_eq!(world.requeue("high"), "-middle");
+}
+
+#[test]
 fn victims_must_make_room_on_real_nodes() {
     let mut world = World::new([node("m", "2"), node("n", "2")]);
     world.set_quota(by_priority("100"));

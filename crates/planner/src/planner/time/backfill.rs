@@ -119,11 +119,12 @@ impl Heads {
         others.chain([queue]).filter_map(|it| self.get(it)).filter(move |head| head.binds(rank, queue))
     }
 
-    /// The queues of the [binding](Self::binding) ones and of those that bind them in turn, the best first.
+    /// The queues whose first jobs bear on a try, the best first. Even one that does not bind the job may turn out to
+    /// have no start, and give its place to one that does.
     fn bearing_on(&self, ticket: &Ticket) -> Vec<QueueId> {
-        let Some(last) = self.binding(&ticket.rank, ticket.queue).map(|head| &head.ticket).max() else {
-            return Vec::new();
-        };
+        let others = self.by_rank.iter().take(PROTECTED).filter(|first| first.queue != ticket.queue);
+        let own = self.get(ticket.queue).filter(|head| head.binds(&ticket.rank, ticket.queue));
+        let Some(last) = others.chain(own.map(|head| &head.ticket)).max() else { return Vec::new() };
         self.by_rank.range(..last).take(PROTECTED).chain([last]).map(|ticket| ticket.queue).collect()
     }
 

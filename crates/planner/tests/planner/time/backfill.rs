@@ -135,6 +135,22 @@ fn a_first_job_is_protected_while_it_waits_for_that_of_another_queue() {
 }
 
 #[test]
+fn a_job_that_can_never_start_does_not_hide_the_first_from_other_queues() {
+    let balanced = |queue: &mut ClusterQueue| queue.time = backfilling(Backfill::Balanced);
+    let mut world = World::with_options(instant(), [node("n", "10")]);
+    world.set_quota(queues(&[("q", "100"), ("other", "100")]).edit("q", balanced).edit("other", balanced));
+    assert_eq!(world.skip_to(0).run([queued("running", "6", 60)]), "running");
+    // The oldest job gives its queue the first turn, before any job of `q` has been tried.
+    let jobs = [
+        queued("oldest", "11", 600).queue("other").created(1),
+        queued("first", "8", 60).created(2),
+        queued("late", "4", 90).queue("other").created(3),
+        queued("impossible", "11", 1).created(4),
+    ];
+    assert_eq!((world.skip_to(0).run(jobs).as_str(), world.why("late")), ("", "WouldDelayFirstJob"));
+}
+
+#[test]
 fn a_job_that_had_no_start_is_first_again_once_it_has_one() {
     let mut world = machine("10", backfilling(Backfill::Easy));
     world.put_pod(&hub(), pod("service", "n", "5"));
