@@ -124,6 +124,8 @@ impl Board {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
     use roadstead_ledger::podspec::PodTemplate;
     use roadstead_runtime::Raw;
     use serde_json::{Value, json};
@@ -193,5 +195,48 @@ mod tests {
         let even = json!([{"maxSkew": 1, "topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "web"}}}]);
         spread(&mut board, "db", &json!({}), 1, &nodes(0));
         assert_eq!(spread(&mut board, "web", &json!({"topologySpreadConstraints": even}), 3, &nodes(0)[..2]), "bab");
+    }
+
+    /// One of a few proxies, in one of its states. Odd ones keep away from the even ones' zones.
+    fn proxy((number, node, phase): (u8, Option<&str>, &str)) -> (Proxy, Constraints) {
+        let apart = json!([{"labelSelector": {"matchLabels": {"app": "0"}}, "topologyKey": "zone"}]);
+        let affinity = (number % 2 == 1)
+            .then(|| json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}}));
+        let owners = json!([{"uid": (number % 3).to_string(), "controller": true}]);
+        let labels = json!({"app": (number % 2).to_string()});
+        let metadata =
+            json!({"name": number.to_string(), "namespace": "n", "labels": labels, "ownerReferences": owners});
+        let pod =
+            json!({"metadata": metadata, "spec": {"nodeName": node, "affinity": affinity}, "status": {"phase": phase}});
+        let constraints = PodTemplate::from_value(&pod).unwrap().constraints().unwrap();
+        (Proxy::read(&Raw::from_object(&pod).unwrap()).unwrap(), constraints)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_board_that_saw_every_change_ranks_as_a_new_leaders_does(
+            changes in prop::collection::vec(
+                (0..6u8, prop::option::of(prop::sample::select(&["a", "b", "c"][..])), 0..4u8),
+                0..24,
+            ),
+        ) {
+            let (mut old, mut new, mut proxies) = (Board::default(), Board::default(), HashMap::new());
+            for (number, node, fate) in changes {
+                let after = (fate > 0).then(|| proxy((number, node, if fate == 1 { "Failed" } else { "Running" })).0);
+                let before = proxies.insert(number, after.clone()).flatten();
+                old.sight(before.as_ref(), after.as_ref());
+            }
+            proxies.values().flatten().for_each(|proxy| new.sight(None, Some(proxy)));
+            for (asker, constraints) in [6, 7].map(|number| proxy((number, None, "Pending"))) {
+                let [first, second] = [&mut old, &mut new].map(|board| {
+                    let (ranked, mut ruled_out) = board.rank(&asker, &constraints, nodes(0));
+                    ruled_out.sort();
+                    (ranked, ruled_out)
+                });
+                prop_assert_eq!(first, second);
+            }
+        }
     }
 }

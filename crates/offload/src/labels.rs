@@ -46,15 +46,15 @@ impl Rewriter {
 
     /// The key in a target of each of `labels`.
     ///
-    /// Of two that would share a key, such as `a/name` and `b/name`, the shorter or else the first has it. The other
-    /// gets a hash.
+    /// Of two that would share a key but differ in value, such as `a/name` and `b/name`, the shorter or else the first
+    /// has it. The other gets a hash.
     pub fn keys<'a>(&self, labels: &'a Labels) -> BTreeMap<&'a str, String> {
         let mut labels: Vec<_> = labels.iter().filter(|(key, _)| *key != HAS_FINALIZER_LABEL).collect();
         labels.sort_by_key(|(key, _)| (!key.starts_with(PREFIX), key.len()));
-        let mut keys = BTreeMap::new();
+        let (mut keys, mut values) = (BTreeMap::new(), BTreeMap::new());
         for (key, value) in labels {
             let mut new = self.key(key, value);
-            if keys.values().any(|taken| *taken == new) {
+            if *values.entry(new.clone()).or_insert(value) != value {
                 new = format!("{PREFIX}{}", with_hash(new.trim_start_matches(PREFIX), key, LONGEST_LABEL));
             }
             keys.insert(key.as_str(), new);
@@ -97,5 +97,9 @@ mod tests {
         let rewritten = Rewriter::default().labels(&given);
         assert_eq!((rewritten.len(), rewritten[&format!("{PREFIX}name")].as_str()), (3, "3"));
         assert_eq!(Rewriter::default().collisions(&given), ["a/name", "b/name"]);
+
+        let of_a_job = labels(&[("job-name", "j"), ("batch.kubernetes.io/job-name", "j")]);
+        assert_eq!(Rewriter::default().labels(&of_a_job), labels(&[("P/job-name", "j")]));
+        assert!(Rewriter::default().collisions(&of_a_job).is_empty());
     }
 }

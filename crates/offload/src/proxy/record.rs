@@ -10,8 +10,11 @@ use roadstead_fleet::follow::References;
 use roadstead_planner::{Affinity, Labels, PodAffinityTerm};
 use roadstead_runtime::{ObjectKey, ObjectRef, ParseError, Raw, Resource};
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+/// The taints of a node that is lost.
+const LOST_NODE: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
 /// One version of a proxy.
 #[derive(Clone, Debug)]
@@ -44,6 +47,8 @@ pub struct Proxy {
     /// It was deleted with a grace period, which only its kubelet would end.
     pub(crate) has_grace: bool,
     pub(crate) is_gated: bool,
+    /// The tolerations that it should have, unless it has them.
+    pub(crate) due_tolerations: Option<Value>,
     pub(crate) anti_affinity: Vec<PodAffinityTerm>,
     pub(crate) containers: Vec<String>,
     pub(crate) readiness_gates: Vec<String>,
@@ -117,6 +122,7 @@ impl Proxy {
             annotations: metadata.annotations,
             has_grace: metadata.deletion_grace_period_seconds > 0,
             is_gated: !texts("schedulingGates", "name").is_empty(),
+            due_tolerations: Some(outlasting(&spec["tolerations"]).into()).filter(|due| *due != spec["tolerations"]),
             anti_affinity: Affinity::deserialize(&spec["affinity"]).unwrap_or_default().pod_anti_affinity.required,
             containers: ["initContainers", "containers", "ephemeralContainers"].map(|it| texts(it, "name")).concat(),
             readiness_gates: texts("readinessGates", "conditionType"),
@@ -163,6 +169,24 @@ impl Proxy {
             _ => self.is_deleting.then_some(usual),
         }
     }
+}
+
+/// `tolerations`, with those of a lost node made to last.
+///
+/// Kubernetes would evict every pod of a lost target after five minutes, or of every target while Roadstead is down,
+/// and their Jobs would start them again beside delegates that still run.
+fn outlasting(tolerations: &Value) -> Vec<Value> {
+    let mut tolerations = tolerations.as_array().cloned().unwrap_or_default();
+    for key in LOST_NODE {
+        let lasting = json!({"key": key, "operator": "Exists", "effect": "NoExecute"});
+        for toleration in tolerations.iter_mut().filter(|it| it["key"] == key).filter_map(Value::as_object_mut) {
+            toleration.remove("tolerationSeconds");
+        }
+        if !tolerations.contains(&lasting) {
+            tolerations.push(lasting);
+        }
+    }
+    tolerations
 }
 
 #[cfg(test)]

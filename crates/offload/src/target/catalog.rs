@@ -22,7 +22,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::supervisor::{Access, Spec, Supervised};
-use super::{Origin, Settings};
+use super::{Origin, Settings, node};
 use crate::host::ADMIRALTY_LEASE;
 use crate::names::{self, LONGEST_LABEL, Part};
 use crate::offload::Agenda;
@@ -133,9 +133,15 @@ impl Catalog {
                 spec.and_then(|spec| spec.renew_time.as_ref()).map(|at| Timestamp::now().duration_since(at.0));
             Some(key) != options.own_lease.as_ref() && silence.is_some_and(|silence| silence < ADMIRALTY_SILENCE)
         };
-        while leases.objects().iter().any(is_held) {
+        // Without leader election, its virtual nodes are the only sign of it. Compat mode is asked to take them over.
+        let has_its_nodes =
+            || options.own_lease.is_none() && self.nodes.objects().iter().any(|(_, it)| !node::is_ours(it));
+        while leases.objects().iter().any(is_held) || has_its_nodes() {
             if !targets.are_admiraltys.swap(true, Ordering::Relaxed) {
-                tracing::warn!("Admiralty runs in the hub, so Roadstead offloads no pods until it has stopped");
+                tracing::warn!(
+                    "Admiralty runs in the hub, so Roadstead offloads no pods until it has stopped and its virtual nodes are \
+                     deleted; `roadstead compat admiralty` takes them over instead"
+                );
             }
             tokio::time::sleep(POLL).await;
         }
@@ -147,10 +153,13 @@ impl Catalog {
         let Context { fleet, proxies, options, .. } = &*self.context;
         let objects = self.objects.objects();
         let trust = fleet.options().secret_trust;
+        let (enabled, mut is_lingering) = (self.namespaces.objects(), false);
         let mut specs: Vec<_> = objects.iter().map(|(key, object)| of_object(key, object, trust)).collect();
+        for spec in specs.iter_mut().filter(|spec| spec.namespace.is_none()) {
+            spec.admitted = admitted(&enabled, &LabelSelector::default());
+        }
         specs.extend(options.file_targets.iter().map(of_file));
 
-        let (enabled, mut is_lingering) = (self.namespaces.objects(), false);
         for cluster in fleet.clusters() {
             let node = member_node(cluster.name());
             let is_wanted = !enabled.is_empty() && fleet.has_members() && !cluster.is_leaving();
@@ -215,15 +224,12 @@ fn of_file(target: &FileTarget) -> Spec {
 
 fn of_member(cluster: &Cluster, enabled: &[(ObjectKey, Arc<Namespace>)]) -> Spec {
     let (name, settings) = (cluster.name(), cluster.settings());
-    let selector = &settings.namespace_selector;
-    let admitted = enabled.iter().filter(|(_, namespace)| selector.matches(&namespace.metadata.labels));
-    let admitted: BTreeSet<_> = admitted.map(|(key, _)| key.name.clone()).collect();
     Spec {
         node: member_node(name),
         // No object's name has a `_`, so no Target has this finalizer.
         finalizer: format!("{PREFIX}{}", label_value(&format!("member_{name}"))),
         namespace: None,
-        admitted: (*selector != LabelSelector::default()).then(|| Arc::new(admitted)),
+        admitted: admitted(enabled, &settings.namespace_selector),
         is_leaving: false,
         settings: Arc::new(Settings {
             origin: Origin::Member(name.clone()),
@@ -234,6 +240,12 @@ fn of_member(cluster: &Cluster, enabled: &[(ObjectKey, Arc<Namespace>)]) -> Spec
         }),
         access: Access::Member(name.clone()),
     }
+}
+
+/// Anyone can write a proxy by hand, so the webhook alone does not keep other namespaces out.
+fn admitted(enabled: &[(ObjectKey, Arc<Namespace>)], selector: &LabelSelector) -> Option<Arc<BTreeSet<String>>> {
+    let selected = enabled.iter().filter(|(_, namespace)| selector.matches(&namespace.metadata.labels));
+    Some(Arc::new(selected.map(|(key, _)| key.name.clone()).collect()))
 }
 
 fn member_node(name: &ClusterName) -> String {

@@ -45,6 +45,7 @@ struct Notes {
     /// Admiralty's own definitions drop a Target's status, so the object cannot say whether it was written.
     reported: Option<(Option<String>, Option<i64>, Readiness)>,
     withdrawing_since: Option<Instant>,
+    is_withdrawn: bool,
 }
 
 impl Keeper {
@@ -64,7 +65,10 @@ impl Keeper {
 
     async fn keep(&self, target: &Target, notes: &mut Notes) -> Result<Option<Duration>> {
         let outpost = self.offload.outpost(&target.node);
-        if target.is_leaving && self.withdraw(target, outpost.as_deref(), notes).await? {
+        notes.withdrawing_since.take_if(|_| !target.is_leaving);
+        notes.is_withdrawn =
+            target.is_leaving && (notes.is_withdrawn || self.withdraw(target, outpost.as_deref(), notes).await?);
+        if notes.is_withdrawn {
             self.remove_node(&target.node).await?;
             self.guard(target, false).await?;
             return Ok(None);
@@ -224,7 +228,7 @@ impl Keeper {
             let is_abandoned = !matches!(target.settings.origin, Origin::Member(_))
                 && !target.is_connecting()
                 && (target.link.is_none() || waited >= patience);
-            if is_abandoned && target.link.is_some() {
+            if is_abandoned && self.node(&target.node).is_some() {
                 tracing::warn!(
                     node = target.node,
                     "a deleted target does not answer, and keeps what this hub made there"
@@ -255,8 +259,8 @@ fn readiness(target: &Target, outpost: Option<&Outpost>) -> Readiness {
     if target.is_leaving {
         return unready("Leaving", "Its pods are being withdrawn".to_owned());
     }
-    if let Some(cause) = outpost.and_then(Outpost::failure).filter(|cause| cause.contains("forbidden")) {
-        return unready("Forbidden", format!("Its delegates cannot be watched: {cause}"));
+    if let Some((cause, _)) = outpost.and_then(Outpost::failure) {
+        return unready("Unwatchable", format!("Its delegates cannot be watched: {cause}"));
     }
     let mut message = match link.protocol {
         Protocol::Direct => "It answers, and takes pods directly".to_owned(),

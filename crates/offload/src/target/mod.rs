@@ -38,7 +38,7 @@ pub struct Target {
     pub finalizer: String,
     /// The only namespace that it serves, and that its credentials are good for. `None` if it is not so confined.
     pub namespace: Option<String>,
-    /// For a member of the fleet that admits only some namespaces: those.
+    /// For a member or a ClusterTarget: the enabled namespaces that it admits.
     pub admitted: Option<Arc<BTreeSet<String>>>,
     /// Its connection, once credentials have worked. It is kept while the target is merely silent.
     pub link: Option<Arc<Link>>,

@@ -90,6 +90,11 @@ pub(super) fn status(
     })
 }
 
+/// Whether Roadstead made a virtual node, or has taken it over.
+pub(super) fn is_ours(node: &Value) -> bool {
+    node["metadata"]["annotations"][OWN_LABELS_ANNOTATION].is_string()
+}
+
 /// A virtual node as the board sees it. Whether its target answers is known better than the node says.
 pub(crate) fn as_planned(node: &Value) -> Node {
     Node {

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use roadstead_api::admiralty::keys::{ALLOWED_ANNOTATION, PARENT_UID_LABEL, PROXY_SCHEDULER};
 use roadstead_api::admiralty::{ClusterSummary, PodChaperon};
 use roadstead_runtime::{ApiError, ObjectKey, Propagation, Raw, Resource, Scope, Store, Subscriber, Urgency, Watch};
@@ -19,6 +20,8 @@ use crate::offload::Agenda;
 use crate::proxy::Proxy;
 use crate::{Context, marks, names};
 
+const LOST: &str = "the target is lost";
+
 /// This hub's presence in a target, through one link.
 pub(crate) struct Outpost {
     pub(crate) link: Arc<Link>,
@@ -31,6 +34,7 @@ pub(crate) struct Outpost {
     pub(super) squatters: Arc<Store<Value>>,
     _watches: Vec<Watch>,
     is_lost: watch::Sender<bool>,
+    broken_since: Mutex<Option<Instant>>,
 }
 
 impl Outpost {
@@ -41,6 +45,7 @@ impl Outpost {
             context: context.clone(),
             agenda: agenda.clone(),
             node: target.node.clone(),
+            namespace: target.namespace.clone(),
             protocol: link.protocol,
             index: RwLock::default(),
         });
@@ -68,8 +73,18 @@ impl Outpost {
             let events = scope(Resource::EVENTS).with_fields("involvedObject.kind=Pod,reason!=Scheduled");
             watches.push(link.watches.subscribe(events, relay));
         }
-        let is_lost = watch::Sender::new(false);
-        Arc::new(Self { link: link.clone(), kind, delegates, watch, sizes, squatters, _watches: watches, is_lost })
+        let (is_lost, broken_since) = (watch::Sender::new(false), Mutex::default());
+        Arc::new(Self {
+            link: link.clone(),
+            kind,
+            delegates,
+            watch,
+            sizes,
+            squatters,
+            _watches: watches,
+            is_lost,
+            broken_since,
+        })
     }
 
     /// While it is lost, calls fail at once.
@@ -82,9 +97,18 @@ impl Outpost {
         !*self.is_lost.borrow() && self.watch.is_fresh()
     }
 
-    /// Why its delegates cannot be watched, if they cannot.
-    pub(crate) fn failure(&self) -> Option<String> {
-        self.watch.failure()
+    /// Whether its delegates have ever been listed.
+    pub(crate) fn is_synced(&self) -> bool {
+        self.watch.is_synced()
+    }
+
+    /// Why and for how long its delegates could not be watched, once that is as bad as silence.
+    pub(crate) fn failure(&self) -> Option<(String, Duration)> {
+        let (cause, mut since) = (self.watch.failure(), self.broken_since.lock());
+        since.take_if(|_| cause.is_none());
+        let cause = cause?;
+        let lasted = since.get_or_insert_with(Instant::now).elapsed();
+        (lasted >= self.delegates.context.fleet.options().probe.lost_after).then_some((cause, lasted))
     }
 
     /// What it has for the proxy of this name, and for earlier ones of that name.
@@ -109,13 +133,18 @@ impl Outpost {
         Some(Summary::of(store.objects().iter().map(|(_, node)| &**node)))
     }
 
+    /// Whether a call failed only because its target was found lost, which gives all its pods another turn.
+    pub(crate) fn cut_short(error: &ApiError) -> bool {
+        matches!(error, ApiError::Unreachable(cause) if cause == LOST)
+    }
+
     /// Makes a call, but does not wait out its deadline once the target is known to be lost.
     pub(crate) async fn call<T, E: From<ApiError>>(&self, call: impl Future<Output = Result<T, E>>) -> Result<T, E> {
         let mut is_lost = self.is_lost.subscribe();
         tokio::select! {
             biased;
             () = async { drop(is_lost.wait_for(|is_lost| *is_lost).await) } => {
-                Err(ApiError::Unreachable("the target is lost".to_owned()).into())
+                Err(ApiError::Unreachable(LOST.to_owned()).into())
             }
             outcome = call => outcome,
         }
@@ -192,6 +221,7 @@ struct Delegates {
     context: Arc<Context>,
     agenda: Arc<Agenda>,
     node: String,
+    namespace: Option<String>,
     protocol: Protocol,
     index: RwLock<Index>,
 }
@@ -226,7 +256,10 @@ impl Delegates {
 
 impl Subscriber for Delegates {
     fn apply(&self, object: &Raw) {
-        self.set(object.key(), Delegate::read(object, self.protocol).map(Arc::new));
+        // A tenant chooses the server, which must have no say in other namespaces whatever it sends.
+        if self.namespace.as_deref().is_none_or(|only| only == object.namespace()) {
+            self.set(object.key(), Delegate::read(object, self.protocol).map(Arc::new));
+        }
     }
 
     fn delete(&self, key: &ObjectKey) {

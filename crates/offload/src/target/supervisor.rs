@@ -23,6 +23,7 @@ use super::{CONNECTING, Link, Outage, Protocol, Settings, Target};
 use crate::{Context, FileTarget};
 
 const UNREACHABLE: &str = "Unreachable";
+const MOVED: &str = "ClusterChanged";
 
 /// A target as it is described, before it is reached. The fields are those of [`Target`].
 #[derive(Clone, PartialEq)]
@@ -161,10 +162,12 @@ impl Supervisor {
         match self.refresh_credentials().await {
             // A Target and its Secret are often deleted together, and the pods must still be withdrawn.
             Err(_) if self.spec.is_leaving && self.link.is_some() => {}
-            Err(outage) => {
+            Err(outage) if matches!(self.spec.access, Access::Member(_)) => {
                 (self.credentials, self.link) = (None, None);
                 return Err(outage);
             }
+            // The link is kept for that alone, since the Secret may be the first to go.
+            Err(outage) => return Err(outage),
             Ok(()) => {}
         }
         let (timing, namespace) = (self.context.fleet.options().probe, self.namespace());
@@ -201,6 +204,11 @@ impl Supervisor {
         };
         if link.is_none_or(|link| link.grants != grants) {
             let identity = identify(&probe).await.map_err(failed)?;
+            if self.would_strand_pods(&identity) {
+                let mend =
+                    "Its kubeconfig leads to another cluster than its pods are in; restore it, or delete the target";
+                return if self.spec.is_leaving { Ok(()) } else { Err(outage(MOVED, mend)) };
+            }
             let fleet = &self.context.fleet;
             self.link = Some(Arc::new(Link {
                 connection: credentials.connection.fenced(fleet.fence().clone()),
@@ -214,6 +222,18 @@ impl Supervisor {
             tracing::info!(node = self.spec.node, ?protocol, "connected to a target");
         }
         Ok(())
+    }
+
+    /// Whether the cluster that now answers is surely not the one that the target has pods in. An address proves nothing.
+    fn would_strand_pods(&self, identity: &str) -> bool {
+        let (Some(old), Some(new)) = (&self.link, &self.credentials) else { return false };
+        let are_uids = old.identity != server(&old.connection) && identity != server(&new.connection);
+        let is_in_use = || {
+            self.spec.is_leaving
+                || self.outage.as_ref().is_some_and(|outage| outage.reason == MOVED)
+                || self.context.proxies.all().iter().any(|proxy| proxy.needs(&self.spec.node))
+        };
+        are_uids && old.identity != identity && !matches!(self.spec.access, Access::Member(_)) && is_in_use()
     }
 
     async fn refresh_credentials(&mut self) -> Result<(), Outage> {

@@ -27,7 +27,6 @@ const REASONS_SHOWN: usize = 8;
 /// What an unbound proxy asks for.
 pub(super) struct Request {
     pub(super) blueprint: Blueprint,
-    pub(super) tolerations: Value,
     /// Those on virtual nodes.
     constraints: Constraints,
     selector: LabelSelector,
@@ -41,7 +40,6 @@ impl Request {
         let selector = proxy.annotations.get(CLUSTER_SELECTOR_ANNOTATION).map(|text| text.parse()).transpose();
         Ok(Self {
             blueprint: Blueprint::of(proxy, &pod, cluster_name)?,
-            tolerations: pod["spec"]["tolerations"].clone(),
             // A port is taken on one of the target's nodes, and not on all of them.
             constraints: Constraints { host_ports: Vec::new(), ..constraints },
             selector: selector
@@ -141,7 +139,10 @@ impl Turn<'_> {
 
 fn sum_up(proxy: &ObjectKey, reasons: &BTreeMap<String, String>) -> String {
     if reasons.is_empty() {
-        return format!("No target serves namespace `{}`; add a member or a Target", proxy.namespace);
+        return format!(
+            "No target serves namespace `{}`; label it `multicluster-scheduler=enabled`, and add a member or a Target",
+            proxy.namespace
+        );
     }
     let shown =
         reasons.iter().take(REASONS_SHOWN).map(|(node, why)| format!(" `{node}`: {}.", why.trim_end_matches('.')));

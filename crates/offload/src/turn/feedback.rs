@@ -4,20 +4,24 @@ use jiff::Timestamp;
 use roadstead_runtime::ApiError;
 use serde_json::{Map, Value, json};
 
-use super::{CLEARING_POLL, Outcome, Site, Standing, Turn};
+use super::{CLEARING_POLL, Outcome, RECHECK, Site, Standing, Turn};
 use crate::delegate::Delegate;
 use crate::proxy::status;
 
 impl Turn<'_> {
     pub(super) async fn feed_back(&self, standing: Standing) -> Outcome {
+        // One that Admiralty placed lacks them.
+        if let Some(due) = self.proxy.due_tolerations.as_ref().filter(|_| !self.proxy.is_finished) {
+            return self.patch(json!({"spec": {"tolerations": due}})).await.map(|()| None);
+        }
         let node = self.proxy.target.as_deref().unwrap_or_default();
-        let is_removed = format!("`{node}` is no longer a target");
         let Site { outpost, delegate, .. } = match standing {
-            Standing::Nowhere | Standing::Unknown => return Ok(None),
-            Standing::Removed => return self.delete("TargetRemoved", &is_removed).await,
+            Standing::Nowhere => return Ok(None),
+            Standing::Unknown => return Ok(Some(RECHECK)),
+            Standing::Removed => return self.go_with_target().await,
             Standing::Lost(target, lost_for) => return self.outlast(&target, lost_for).await,
             Standing::Present(site) if site.target.is_leaving => {
-                return self.delete("TargetRemoved", &is_removed).await;
+                return self.go_with_target().await;
             }
             Standing::Present(site) => site,
         };

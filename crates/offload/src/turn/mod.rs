@@ -19,7 +19,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use roadstead_api::admiralty::keys::PREFIX;
-use roadstead_runtime::{ApiError, ObjectKey, Propagation, Raw, Resource};
+use roadstead_runtime::{ApiError, ObjectKey, Propagation, Raw, Resource, Urgency};
 use serde_json::{Value, json};
 
 pub(crate) use self::placement::Attempt;
@@ -30,8 +30,8 @@ use crate::target::{Outpost, Target};
 
 /// A chaperon's pod cannot be watched, so its end is asked for.
 const CLEARING_POLL: Duration = Duration::from_secs(1);
-/// How often a pod that is due to fail over looks for another target that could take its successor.
-const FAILOVER_POLL: Duration = Duration::from_secs(5);
+/// How often a pod looks whether its target has become lost, or another could take its successor.
+const RECHECK: Duration = Duration::from_secs(5);
 
 /// When the proxy needs another turn, if nothing happens before.
 type Outcome = Result<Option<Duration>>;
@@ -48,7 +48,7 @@ enum Standing {
     Nowhere,
     /// There is no such target.
     Removed,
-    /// It has not answered yet, or its delegates are being listed. That ends with another turn.
+    /// It has not answered yet, or its delegates are being listed.
     Unknown,
     Lost(Arc<Target>, Duration),
     Present(Site),
@@ -70,6 +70,9 @@ impl Offload {
         if let Some(proxy) = &proxy {
             let mut attempt = known.filter(|it| it.uid == proxy.uid).unwrap_or_else(|| Attempt::new(proxy));
             outcome = Turn { offload: &self, proxy, attempt: &mut attempt }.take().await;
+            if let Some(left) = attempt.leave_seat() {
+                self.agenda.proxies.add_after(key.clone(), left, Urgency::Routine);
+            }
             if !proxy.is_finished {
                 self.attempts.lock().insert(key.clone(), attempt);
             }
@@ -77,8 +80,12 @@ impl Offload {
         // Last, so that a slow target which has only a stray does not hold up the pod.
         let swept = self.sweep(&key).await;
         match outcome {
-            // The proxy or its delegate has gone, and a watch is about to say so.
-            Err(error) if error.downcast_ref().is_some_and(ApiError::is_not_found) => swept.map(|()| None),
+            // The proxy, its delegate or its target has gone, and that brings another turn.
+            Err(error)
+                if error.downcast_ref::<ApiError>().is_some_and(|it| it.is_not_found() || Outpost::cut_short(it)) =>
+            {
+                swept.map(|()| None)
+            }
             outcome => swept.and(outcome),
         }
     }
@@ -115,7 +122,10 @@ impl Turn<'_> {
         if let Some(lost_for) = target.lost_for() {
             return Standing::Lost(target, lost_for);
         }
-        let Some(outpost) = self.offload.outpost(node).filter(|it| it.is_fresh()) else { return Standing::Unknown };
+        let Some(outpost) = self.offload.outpost(node) else { return Standing::Unknown };
+        if !outpost.is_fresh() {
+            return outpost.failure().map_or(Standing::Unknown, |(_, lasted)| Standing::Lost(target, lasted));
+        }
         let is_own =
             |it: &Arc<Delegate>| it.parent.uid == self.proxy.uid && it.target.as_ref().is_none_or(|it| it == node);
         let delegate = outpost.delegates_of(&self.proxy.key).into_iter().find(is_own);
@@ -136,7 +146,13 @@ impl Turn<'_> {
         let (kind, now) = (if proxy.node.is_some() { "Ready" } else { "PodScheduled" }, Timestamp::now());
         let message = format!("`{}` is lost, and the pod may be running there", target.node);
         self.show(status::with_false(proxy.status(), kind, "TargetLost", &message, now)).await?;
-        Ok(patience.map(|patience| patience.checked_sub(lost_for).unwrap_or(FAILOVER_POLL)))
+        Ok(patience.map(|patience| patience.checked_sub(lost_for).unwrap_or(RECHECK)))
+    }
+
+    /// Its delegate may have been left behind, so even an unbound proxy is not placed again.
+    async fn go_with_target(&self) -> Outcome {
+        let node = self.proxy.target.as_deref().unwrap_or_default();
+        self.delete("TargetRemoved", &format!("`{node}` is no longer a target")).await
     }
 
     /// Deletes the proxy, and says why in an Event.

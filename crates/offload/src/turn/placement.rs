@@ -1,23 +1,27 @@
 //! Takes an unbound proxy from one target to the next, until one of them schedules its delegate.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use roadstead_api::admiralty::keys::{HAS_FINALIZER_LABEL, TARGET_ANNOTATION};
 use roadstead_ledger::Seat;
-use roadstead_runtime::{ApiError, Raw, Resource};
+use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::choice::{Choice, Request};
-use super::{CLEARING_POLL, Outcome, Site, Standing, Turn};
+use super::{CLEARING_POLL, Outcome, RECHECK, Site, Standing, Turn};
 use crate::delegate::{Delegate, Progress};
 use crate::proxy::{Proxy, status};
 use crate::target::Target;
 
+/// How long a pod waits for targets that are coming up. After a restart, the first to answer would otherwise get all.
+const SETTLING_TIME: Duration = Duration::from_secs(3);
+const SETTLING_POLL: Duration = Duration::from_millis(100);
 /// How long a target's scheduler has to say anything.
 const SCHEDULING_TIME: Duration = Duration::from_secs(60);
 /// How long an elastic member has to add a node, before the pod looks elsewhere.
@@ -27,9 +31,11 @@ const FIRST_SHUN: Duration = Duration::from_secs(2);
 const LONGEST_SHUN: Duration = Duration::from_secs(60);
 /// The figures in a pod's reason change with every other pod, and each change would be a write.
 const EXPLANATION_PAUSE: Duration = Duration::from_secs(2);
+/// A target only claims to be a cluster of the fleet, so its word must not hold room there for long.
+const HANDOVER_TIME: Duration = Duration::from_secs(10);
 
-/// The taints of a node that is lost.
-const LOST_NODE: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+/// After so many failures in a row that are no verdict, a target is passed over all the same.
+const TRIES: u32 = 4;
 
 /// What is remembered of a proxy's placement. Losing it costs only time.
 pub(crate) struct Attempt {
@@ -38,9 +44,10 @@ pub(crate) struct Attempt {
     started: Instant,
     seat: Option<Seat>,
     refusals: BTreeMap<String, Refusal>,
+    failures: u32,
     explained: Option<Instant>,
-    /// The binding has been accepted, though the watch may not show it yet.
-    is_bound: bool,
+    /// When the binding was accepted. The watch may not show it yet.
+    bound: Option<Instant>,
 }
 
 struct Refusal {
@@ -51,8 +58,16 @@ struct Refusal {
 
 impl Attempt {
     pub(super) fn new(proxy: &Proxy) -> Self {
-        let (seat, refusals, explained, is_bound) = Default::default();
-        Self { uid: proxy.uid.clone(), started: Instant::now(), seat, refusals, explained, is_bound }
+        let (seat, refusals, failures, explained, bound) = Default::default();
+        Self { uid: proxy.uid.clone(), started: Instant::now(), seat, refusals, failures, explained, bound }
+    }
+
+    /// Gives up the seat of a delegate that is bound, once the ledger has had time to see that for itself. Returns
+    /// how long that still takes.
+    pub(super) fn leave_seat(&mut self) -> Option<Duration> {
+        let left = HANDOVER_TIME.checked_sub(self.bound.filter(|_| self.seat.is_some())?.elapsed());
+        self.seat.take_if(|_| left.is_none());
+        left
     }
 
     /// Why the target behind `node` refused, while that counts.
@@ -63,7 +78,7 @@ impl Attempt {
     fn refused(&mut self, node: &str, message: String) {
         let shun = self.refusals.get(node).map_or(FIRST_SHUN, |last| LONGEST_SHUN.min(last.shun * 2));
         self.refusals.insert(node.to_owned(), Refusal { message, at: Instant::now(), shun });
-        self.seat = None;
+        (self.seat, self.failures) = (None, 0);
     }
 
     /// When a target that has refused may be tried again.
@@ -75,19 +90,23 @@ impl Attempt {
 impl Turn<'_> {
     pub(super) async fn place(&mut self, pod: &Raw, standing: Standing) -> Outcome {
         match standing {
-            Standing::Unknown => return Ok(None),
+            Standing::Unknown => return Ok(Some(RECHECK)),
+            Standing::Removed => return self.go_with_target().await,
             Standing::Lost(target, lost_for) => return self.outlast(&target, lost_for).await,
             Standing::Present(site @ Site { delegate: Some(_), .. }) => return self.pursue(pod, site).await,
             Standing::Present(site) if !site.outpost.is_clear_of(self.proxy).await? => return Ok(Some(CLEARING_POLL)),
-            Standing::Nowhere | Standing::Removed | Standing::Present(_) => {}
+            Standing::Nowhere | Standing::Present(_) => {}
         }
         self.attempt.seat = None;
+        if let Some(left) = SETTLING_TIME.checked_sub(self.attempt.started.elapsed()).filter(|_| self.is_unsettled()) {
+            return Ok(Some(left.min(SETTLING_POLL)));
+        }
         let request = match Request::of(self.proxy, pod, &self.offload.context.cluster_name) {
             Ok(request) => request,
             Err(fault) => return self.wait(&format!("The pod cannot be offloaded: {fault}")).await,
         };
         if let Some(target) = self.begun_by_admiralty() {
-            return self.name_target(&target, &request.tolerations).await.map(|()| None);
+            return self.name_target(&target).await.map(|()| None);
         }
         match self.choose(&request) {
             Ok(choice) => self.start(request, choice).await.inspect_err(|_| self.recount()),
@@ -95,8 +114,19 @@ impl Turn<'_> {
         }
     }
 
+    /// Whether a target of the pod's namespace is still coming up.
+    fn is_unsettled(&self) -> bool {
+        let mut targets =
+            self.offload.context.targets.all().into_iter().filter(|it| it.serves(&self.proxy.key.namespace));
+        targets.any(|target| {
+            let is_listed = self.offload.outpost(&target.node).is_some_and(|outpost| outpost.is_synced());
+            let has_node = self.offload.catalog.nodes.get(&ObjectKey::cluster(&target.node)).is_some();
+            target.lost_for().is_none() && !target.is_leaving && !(is_listed && has_node)
+        })
+    }
+
     /// The target in which Admiralty had come furthest with this pod, when Roadstead took over.
-    fn begun_by_admiralty(&self) -> Option<std::sync::Arc<Target>> {
+    fn begun_by_admiralty(&self) -> Option<Arc<Target>> {
         let outposts = self.offload.outposts.read().clone();
         let begun = outposts.iter().filter(|_| self.proxy.target.is_none()).flat_map(|(node, outpost)| {
             let delegates = outpost.delegates_of(&self.proxy.key).into_iter();
@@ -106,9 +136,9 @@ impl Turn<'_> {
         self.offload.context.targets.get(begun.max()?.1)
     }
 
-    async fn start(&mut self, Request { mut blueprint, tolerations, .. }: Request, choice: Choice) -> Outcome {
+    async fn start(&mut self, Request { mut blueprint, .. }: Request, choice: Choice) -> Outcome {
         let (context, Choice { target, outpost, seat }) = (&self.offload.context, choice);
-        self.name_target(&target, &tolerations).await?;
+        self.name_target(&target).await?;
         let mut proxy = self.proxy.clone();
         proxy.target = Some(target.node.clone());
 
@@ -123,9 +153,16 @@ impl Turn<'_> {
             outpost.call(self.offload.follower.prepare(&target, &proxy)).await?;
             anyhow::Ok(outpost.create(&key, &object, &proxy.uid).await?)
         };
-        match created.await {
+        let created = created.await;
+        let answer =
+            created.as_ref().err().and_then(|it| it.chain().find_map(|cause| cause.downcast_ref::<ApiError>()));
+        // Silence is for the target's supervisor to judge.
+        let has_failed = created.is_err() && answer.is_none_or(|answer| answer.code().is_some());
+        self.attempt.failures = if has_failed { self.attempt.failures + 1 } else { 0 };
+        let is_refused = answer.is_some_and(is_verdict) || self.attempt.failures >= TRIES;
+        match created {
             Ok(()) => (self.attempt.seat, self.attempt.started) = (seat, Instant::now()),
-            Err(error) if error.chain().filter_map(|cause| cause.downcast_ref()).any(is_verdict) => {
+            Err(error) if is_refused => {
                 let message = format!("`{}` refuses the pod: {error:#}", target.node);
                 context.events.warning(&proxy.reference(), "Refused", message);
                 self.attempt.refused(&target.node, format!("{error:#}"));
@@ -137,7 +174,7 @@ impl Turn<'_> {
     }
 
     /// Stores the choice, by compare-and-swap, together with the finalizer that makes sure it is undone.
-    async fn name_target(&self, target: &Target, tolerations: &Value) -> Result<()> {
+    async fn name_target(&self, target: &Target) -> Result<()> {
         let mut finalizers = self.proxy.finalizers.clone();
         if !finalizers.contains(&target.finalizer) {
             finalizers.push(target.finalizer.clone());
@@ -147,7 +184,8 @@ impl Turn<'_> {
             "labels": {HAS_FINALIZER_LABEL: "true"},
             "annotations": {TARGET_ANNOTATION: target.node},
         });
-        self.patch(json!({"metadata": metadata, "spec": {"tolerations": outlasting(tolerations)}})).await
+        let spec = Value::from_iter(self.proxy.due_tolerations.clone().map(|due| ("tolerations", due)));
+        self.patch(json!({"metadata": metadata, "spec": spec})).await
     }
 
     /// The proxy has a delegate, which the target's scheduler has or has not dealt with.
@@ -187,12 +225,12 @@ impl Turn<'_> {
 
     async fn bind(&mut self, target: &Target, delegate: &Delegate) -> Outcome {
         let (context, Proxy { key, uid, .. }) = (&self.offload.context, self.proxy);
-        if !self.attempt.is_bound {
+        if self.attempt.bound.is_none() {
             let binding =
                 json!({"metadata": {"name": key.name, "uid": uid}, "target": {"kind": "Node", "name": target.node}});
             let path = Resource::PODS.object_path(key)? + "/binding";
             self.offload.on_hub(context.hub().post_json::<IgnoredAny>(&path, binding)).await?;
-            (self.attempt.is_bound, self.attempt.refusals) = (true, BTreeMap::new());
+            (self.attempt.bound, self.attempt.refusals) = (Some(Instant::now()), BTreeMap::new());
             let message = format!("Assigned to `{}`, where it runs as `{}`", target.node, delegate.key.name);
             context.events.normal(&self.proxy.reference(), "Scheduled", message);
         }
@@ -235,22 +273,4 @@ impl Turn<'_> {
 /// Whether the target has turned the pod down, so that another should be tried. Its broken webhook counts.
 fn is_verdict(error: &ApiError) -> bool {
     error.is_refusal() || (error.code() == Some(500) && error.message().contains("webhook"))
-}
-
-/// `tolerations`, with those of a lost node made to last.
-///
-/// Kubernetes would evict every pod of a lost target after five minutes, or of every target while Roadstead is down,
-/// and their Jobs would start them again beside delegates that still run.
-fn outlasting(tolerations: &Value) -> Vec<Value> {
-    let mut tolerations = tolerations.as_array().cloned().unwrap_or_default();
-    for key in LOST_NODE {
-        let lasting = json!({"key": key, "operator": "Exists", "effect": "NoExecute"});
-        for toleration in tolerations.iter_mut().filter(|it| it["key"] == key).filter_map(Value::as_object_mut) {
-            toleration.remove("tolerationSeconds");
-        }
-        if !tolerations.contains(&lasting) {
-            tolerations.push(lasting);
-        }
-    }
-    tolerations
 }

@@ -5,7 +5,7 @@ use roadstead_api::admiralty::keys::PREFIX;
 use roadstead_runtime::Resource;
 use serde_json::json;
 
-use super::{CLEARING_POLL, Outcome, Site, Standing, Turn};
+use super::{CLEARING_POLL, Outcome, RECHECK, Site, Standing, Turn};
 use crate::proxy::status;
 
 impl Turn<'_> {
@@ -24,7 +24,7 @@ impl Turn<'_> {
                 return Ok(None);
             }
             _ if !is_held => return Ok(None),
-            Standing::Unknown => return Ok(None),
+            Standing::Unknown => return Ok(Some(RECHECK)),
             Standing::Present(site) if !site.outpost.is_clear_of(proxy).await? => return Ok(Some(CLEARING_POLL)),
             Standing::Lost(_, lost_for) => match proxy.patience(context.options.failover_after) {
                 // What is left is swept when the target returns.

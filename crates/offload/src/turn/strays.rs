@@ -9,7 +9,6 @@ use roadstead_runtime::{ObjectKey, Resource};
 use crate::Offload;
 use crate::delegate::{Delegate, Progress};
 use crate::proxy::Proxy;
-use crate::target::Outpost;
 
 impl Offload {
     /// Looks in every target for strays of the proxies that have had the name `key`.
@@ -18,7 +17,7 @@ impl Offload {
         let mut suspects = Vec::new();
         for (node, outpost) in self.outposts.read().clone().into_iter().filter(|(_, outpost)| outpost.is_fresh()) {
             let mut delegates = outpost.delegates_of(key);
-            delegates.retain(|it| !it.is_deleting && self.is_stray(it, (&node, &outpost), cached.as_deref()));
+            delegates.retain(|it| !it.is_deleting && self.is_stray(it, &node, cached.as_deref()));
             suspects.extend(delegates.into_iter().map(|delegate| (node.clone(), outpost.clone(), delegate)));
         }
         if suspects.is_empty() {
@@ -27,7 +26,7 @@ impl Offload {
         let live = self.on_hub(self.context.hub().get_opt(&Resource::PODS, key)).await?;
         let live = live.as_ref().map(Proxy::read).transpose()?;
         for (node, outpost, delegate) in suspects {
-            if self.is_stray(&delegate, (&node, &outpost), live.as_ref()) {
+            if self.is_stray(&delegate, &node, live.as_ref()) {
                 tracing::info!(delegate = %delegate.key, node, "deleting a delegate that no pod wants");
                 outpost.delete(&delegate).await?;
             }
@@ -36,7 +35,7 @@ impl Offload {
     }
 
     /// Several targets may lead to one cluster, so a delegate can be seen through a target that did not make it.
-    fn is_stray(&self, delegate: &Delegate, (node, outpost): (&str, &Outpost), proxy: Option<&Proxy>) -> bool {
+    fn is_stray(&self, delegate: &Delegate, node: &str, proxy: Option<&Proxy>) -> bool {
         let Some(proxy) = proxy.filter(|proxy| proxy.uid == delegate.parent.uid) else {
             // A source that has no name may be another one.
             return delegate.parent.cluster == self.context.cluster_name;
@@ -46,8 +45,10 @@ impl Offload {
             (None, _) if proxy.is_deleting => true,
             // Admiralty leaves a candidate in every target until one is chosen.
             (None, Some(named)) => {
-                let is_elsewhere = self.outpost(named).is_some_and(|it| it.link.identity != outpost.link.identity);
-                is_elsewhere && delegate.progress != Progress::Scheduled
+                let mut own = self.outpost(named).map(|it| it.delegates_of(&proxy.key)).unwrap_or_default();
+                own.retain(|it| it.parent.uid == proxy.uid);
+                let has_another = !own.is_empty() && own.iter().all(|it| it.key != delegate.key);
+                has_another && (proxy.node.is_some() || delegate.progress != Progress::Scheduled)
             }
             (None, None) => false,
         }
