@@ -71,6 +71,8 @@ async fn admiraltys_cleanup_leaves_no_finalizer(scene: &Scene) -> Result<()> {
     let Setting { own, remote, .. } = set_up(scene).await?;
     scene.submit(deployment.spec(json!({"replicas": 2}))).await?;
     let proxies = running(scene, "app=cleanup", 2).await?;
+    scene.hub().delete(&secret(scene, "c2", "")).await?;
+    scene.hub().until(&remote, "has lost its Secret", |it| it.has_condition("Ready", "SecretMissing")).await?;
     scene.hub().delete(&remote).await?;
     for gone in
         [&remote, &node(node_of(&remote))].into_iter().chain(proxies.iter().filter(|it| it.node() == node_of(&remote)))

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context as _, Result, ensure};
 use fastrand::Rng;
-use roadstead_e2e::{Controller, Object, Scene, Testbed, scenarios};
+use roadstead_e2e::{Controller, Object, Scenario, Scene, manifest, scenarios};
 use roadstead_runtime::{ObjectKey, Raw, Scope, Subscriber, Watches};
 use serde_json::json;
 use tokio::{
@@ -49,18 +49,17 @@ impl Subscriber for Witness {
     fn delete(&self, _: &ObjectKey) {}
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn under_kills_and_cuts() -> Result<()> {
-    Testbed::start(2).await?.play(scenarios![no_pod_runs_twice_and_nothing_is_left]).await
+pub fn all() -> Vec<Scenario> {
+    scenarios![under_kills_and_cuts_no_pod_runs_twice_and_nothing_is_left]
 }
 
-async fn no_pod_runs_twice_and_nothing_is_left(scene: &Scene) -> Result<()> {
+async fn under_kills_and_cuts_no_pod_runs_twice_and_nothing_is_left(scene: &Scene) -> Result<()> {
     let seed = env::var("SEED").map_or(Ok(1), |seed| seed.parse())?;
     println!("SEED={seed}");
     let (mut random, hub) = (Rng::with_seed(seed), scene.hub());
     let controller = scene.testbed.run(FLAGS).await?;
-    scene.testbed.join(scene.member(1)).await?;
-    add_target(scene, "other", scene.member(2), everything()).await?;
+    let member = scene.testbed.join(scene.member(1)).await?;
+    let other = add_target(scene, "other", scene.member(2), everything()).await?;
     enable(scene).await?;
 
     let (witness, mut watches) = (Arc::new(Witness(watch::Sender::default())), Vec::new());
@@ -70,9 +69,13 @@ async fn no_pod_runs_twice_and_nothing_is_left(scene: &Scene) -> Result<()> {
         watches.push(Watches::new(cluster.connection.clone()).subscribe(scope, witness.clone()));
         watches[watches.len() - 1].synced().await;
     }
+    let service = json!({"selector": {"app": "web"}, "ports": [{"port": 80}]});
+    let service = scene.submit(manifest::object("v1", "Service", "web").spec(service)).await?;
+    let settings = scene.submit(manifest::object("v1", "ConfigMap", "settings")).await?;
     let deployment = scene.submit(elected(scene.deployment("web").pods(REPLICAS as u32))).await?;
     let job = scene.plain_job("batch").runs("sleep 1").spec(json!({"parallelism": 20, "completions": COMPLETIONS}));
-    let job = scene.submit(elected(job)).await?;
+    let job =
+        scene.submit(elected(job.container(json!({"envFrom": [{"configMapRef": {"name": "settings"}}]})))).await?;
 
     let cuts = ["member-1", "member-2"].map(|member| cut(scene, member, &witness, random.usize(REPLICAS..COMPLETIONS)));
     let (controller, _) =
@@ -97,12 +100,22 @@ async fn no_pod_runs_twice_and_nothing_is_left(scene: &Scene) -> Result<()> {
 
     // The controller that clears up never saw these go.
     controller.kill().await?;
-    hub.delete(&job).await?;
-    hub.delete(&deployment).await?;
+    for object in [&job, &deployment, &service, &settings] {
+        hub.delete(object).await?;
+    }
     let _controller = scene.testbed.run(FLAGS).await?;
     until_all_empty(scene).await?;
+    for (member, original) in scene.testbed.members.iter().zip([&service, &settings]) {
+        scene.until_empty(member).await?;
+        hub.until_gone(original).await?;
+    }
     let twice: Vec<_> = witness.0.borrow().clone().into_iter().filter(|(_, delegates)| delegates.len() > 1).collect();
     ensure!(twice.is_empty(), "these proxies had two delegates on nodes: {twice:?}");
+    for target in [&member, &other] {
+        hub.delete(target).await?;
+        hub.until_gone(target).await?;
+    }
+    hub.until_gone(&node("roadstead-hub")).await?;
     Ok(())
 }
 

@@ -23,6 +23,7 @@ pub fn side_by_side() -> Vec<Scenario> {
 pub fn in_turn() -> Vec<Scenario> {
     scenarios![
         a_lost_member_gives_up_only_the_pods_that_may_move,
+        an_elastic_member_keeps_a_pod_pending_until_it_has_grown,
         a_preferred_member_fills_first_and_is_emptied_when_it_leaves,
         with_no_namespace_enabled_the_members_have_no_nodes,
     ]
@@ -145,6 +146,20 @@ async fn a_lost_member_gives_up_only_the_pods_that_may_move(scene: &Scene) -> Re
     })
     .await?;
     hub.delete(&deployment).await
+}
+
+async fn an_elastic_member_keeps_a_pod_pending_until_it_has_grown(scene: &Scene) -> Result<()> {
+    let (hub, member) = (scene.hub(), manifest::member_cluster("member-1"));
+    enable(scene).await?;
+    hub.patch(&member, json!({"spec": {"elastic": {"ceiling": {"cpu": "1000"}}}})).await?;
+    let proxy = scene.submit(elected(scene.pod("lone"))).await?;
+    waits(scene, &proxy, "`roadstead-member-1` is expected to add a node").await?;
+    let pending = delegates(scene.member(1), &proxy).await?.remove(0);
+
+    scene.nodes(scene.member(1), 1, "1").await?;
+    scene.in_phase(&proxy, "Running").await?;
+    ensure!(scene.member(1).get(&pending).await?.uid() == pending.uid(), "the delegate was made again");
+    hub.patch(&member, json!({"spec": {"elastic": null}})).await.map(drop)
 }
 
 async fn a_preferred_member_fills_first_and_is_emptied_when_it_leaves(scene: &Scene) -> Result<()> {

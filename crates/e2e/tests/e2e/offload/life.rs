@@ -1,6 +1,6 @@
 //! One proxy from its creation to its end, in a fleet.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use roadstead_e2e::{Object, Scenario, Scene, manifest, scenarios};
 use roadstead_runtime::ObjectKey;
 use serde_json::json;
@@ -15,6 +15,9 @@ pub fn all() -> Vec<Scenario> {
         a_refusal_shows_on_the_proxy_until_it_is_mended,
         a_gated_pod_waits_and_bad_constraints_are_refused,
         a_pod_that_squats_on_a_virtual_node_can_be_deleted,
+        an_orphan_is_swept_by_uid_and_other_sources_pods_are_not,
+        a_proxy_written_by_hand_gets_no_member_where_offloading_is_not_enabled,
+        the_hook_of_admiraltys_older_chart_is_answered,
     ]
 }
 
@@ -115,4 +118,47 @@ async fn a_pod_that_squats_on_a_virtual_node_can_be_deleted(scene: &Scene) -> Re
         scene.submit(scene.pod("squatter").slow_to_stop().pod_spec(json!({"nodeName": proxy.node()}))).await?;
     scene.hub().delete(&squatter).await?;
     scene.hub().until_gone(&squatter).await
+}
+
+async fn an_orphan_is_swept_by_uid_and_other_sources_pods_are_not(scene: &Scene) -> Result<()> {
+    let ((proxy, delegate), member) = (start(scene, scene.pod("db-0")).await?, scene.member(2));
+    // As if an earlier pod of that name had left them.
+    let plant = async |name: &str, source: &str| {
+        let marked = scene.pod(name).label(&key("parent-uid"), "earlier").label(&key("parent-cluster-name"), source);
+        member.create(marked.annotate(&key("parent-name"), proxy.name())).await
+    };
+    let others = [plant("unnamed", "").await?, plant("foreign", "elsewhere").await?];
+    let ours = delegate["metadata"]["labels"][key("parent-cluster-name")].as_str().unwrap_or_default();
+    member.until_gone(&plant("orphan", ours).await?).await?;
+    for kept in others.iter().chain([&delegate]) {
+        ensure!(!member.get(kept).await?.is_terminating(), "{kept} is being deleted");
+    }
+    futures::future::try_join_all(others.iter().map(|pod| member.delete(pod))).await.map(drop)
+}
+
+async fn a_proxy_written_by_hand_gets_no_member_where_offloading_is_not_enabled(scene: &Scene) -> Result<()> {
+    let other = manifest::object("v1", "Namespace", &scene.name("other"));
+    scene.hub().create(other.label("multicluster-scheduler", "enabled")).await?;
+    scene.hub().until(&node("roadstead-member-1"), "is ready", |node| node.is("Ready")).await?;
+    let spec = json!({"schedulerName": "admiralty-proxy", "tolerations": [{"operator": "Exists"}]});
+    let proxy = scene.submit(manifest::pod("by-hand").spec(spec)).await?;
+    waits(scene, &proxy, "No target serves").await?;
+    scene.hub().delete(&proxy).await
+}
+
+/// It calls another path, and asks in another version.
+async fn the_hook_of_admiraltys_older_chart_is_answered(scene: &Scene) -> Result<()> {
+    let configuration =
+        |name| manifest::object("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", name);
+    let ours = scene.hub().get(&configuration("roadstead")).await?;
+    let hook = ours.items("/webhooks").iter().find(|hook| hook["name"] == "pods.offload.roadstead.dev");
+    let hook = Object(hook.context("the hook is not registered")?.clone());
+    let theirs = hook.clone().with(json!({
+        "clientConfig": {"url": hook.text("/clientConfig/url").replace("/mutate--v1-pod", "/mutate-v1-pod")},
+        "admissionReviewVersions": ["v1beta1"],
+        "namespaceSelector": {"matchLabels": {"multicluster-scheduler": null, "kubernetes.io/metadata.name": scene.namespace}},
+    }));
+    ensure!(theirs.text("/clientConfig/url").ends_with("/mutate-v1-pod"));
+    scene.hub().create(configuration(&scene.namespace).with(json!({"webhooks": [theirs]}))).await?;
+    until_proxies_are_made(scene).await
 }

@@ -4,6 +4,7 @@ mod admiralty;
 mod chaos;
 mod fleet;
 mod life;
+mod takeover;
 mod targets;
 
 use anyhow::{Result, ensure};
@@ -17,13 +18,15 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 #[tokio::test(flavor = "multi_thread")]
 async fn on_simulated_nodes() -> Result<()> {
     let testbed = Testbed::start(2).await?;
+    // These start controllers of their own.
+    let mut outcomes =
+        vec![testbed.play_in_turn([takeover::all(), chaos::all()].into_iter().flatten().collect()).await];
     let _controller = testbed.run(&["--target-failover-after=3s"]).await?;
     // The hub's pods have another priority, which this cluster would refuse.
     let class = json!({"value": 1000, "globalDefault": true, "preemptionPolicy": "Never"});
     testbed.members[1].create(manifest::object("scheduling.k8s.io/v1", "PriorityClass", "usual").with(class)).await?;
 
-    let mut outcomes =
-        vec![testbed.play([targets::side_by_side(), admiralty::all()].into_iter().flatten().collect()).await];
+    outcomes.push(testbed.play([targets::side_by_side(), admiralty::all()].into_iter().flatten().collect()).await);
     outcomes.push(testbed.play_in_turn(targets::in_turn()).await);
     testbed.join_all().await?;
     outcomes.push(testbed.play([life::all(), fleet::side_by_side()].into_iter().flatten().collect()).await);
@@ -56,7 +59,11 @@ fn node(name: &str) -> Object {
 
 async fn enable(scene: &Scene) -> Result<()> {
     scene.hub().apply([namespace(scene).label("multicluster-scheduler", "enabled")]).await?;
-    // The API server chooses webhooks by its own cache of namespaces.
+    until_proxies_are_made(scene).await
+}
+
+/// The API server chooses webhooks by its own caches.
+async fn until_proxies_are_made(scene: &Scene) -> Result<()> {
     let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", scene.namespace);
     eventually("the webhook is called", async || {
         let pod: Object = scene.hub().connection.post_json(&path, elected(scene.pod("probe"))).await?;

@@ -12,6 +12,7 @@ pub fn side_by_side() -> Vec<Scenario> {
         a_tenants_kubeconfig_runs_no_program_and_reads_no_file,
         a_virtual_node_is_kept_with_its_lease_and_others_labels,
         a_full_target_is_left_for_another_and_the_last_keeps_a_pending_pod,
+        a_target_with_pods_cannot_be_turned_to_another_cluster,
         a_chaperon_is_allowed_once_reserved_and_bound_once_scheduled,
     ]
 }
@@ -147,6 +148,22 @@ async fn a_cluster_target_serves_any_namespace_but_a_target_only_its_own(scene: 
     );
     scene.hub().delete(&target).await?;
     scene.hub().until_gone(&target).await?;
+    until_all_empty(scene).await
+}
+
+async fn a_target_with_pods_cannot_be_turned_to_another_cluster(scene: &Scene) -> Result<()> {
+    let lead_to = async |member| {
+        let kubeconfig = std::fs::read_to_string(scene.testbed.sandbox.cluster_kubeconfig(member)?)?;
+        scene.hub().apply([secret(scene, "east", &kubeconfig)]).await
+    };
+    enable(scene).await?;
+    scene.nodes(scene.member(1), 1, "4").await?;
+    lead_to("member-1").await?;
+    let target = ready(scene, target("east")).await?;
+    scene.in_phase(&scene.submit(elected(scene.pod("lone"))).await?, "Running").await?;
+    lead_to("member-2").await?;
+    has_reason(scene, &target, "ClusterChanged").await?;
+    scene.hub().delete(&target).await?;
     until_all_empty(scene).await
 }
 
