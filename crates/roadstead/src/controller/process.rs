@@ -65,7 +65,10 @@ impl Process {
     /// Needs [`roadstead_fleet::rights`].
     pub async fn fleet(&self) -> Result<Arc<Fleet>> {
         let Self { watches, fence, metrics, shutdown, .. } = self;
-        let start = || Fleet::start(watches.clone(), fence.clone(), metrics, shutdown, self.fleet_options());
+        // Only a process that places work knows a member's capacity, or whether the member may leave. Others only read.
+        let places_work = self.components.iter().any(|it| matches!(it, Component::Queue | Component::Offload));
+        let fence = if places_work { fence.clone() } else { Fence::closed() };
+        let start = || Fleet::start(watches.clone(), fence, metrics, shutdown, self.fleet_options());
         self.fleet.get_or_try_init(start).await.cloned()
     }
 

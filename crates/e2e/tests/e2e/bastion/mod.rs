@@ -36,7 +36,10 @@ async fn bastions_give_access_and_end_it() -> Result<()> {
     let account = testbed.as_account(NAMESPACE, "roadstead-jump-host").await?;
     JUMP_HOST_ACCOUNT.get_or_init(|| account.kubeconfig.to_string_lossy().into_owned());
     let controller = testbed.run(&FLAGS).await?;
-    testbed.join_all().await?;
+    // Only the queue or offloading writes a member's status, so there is none to wait for.
+    let (member, kubeconfig) = (&testbed.members[0].name, testbed.sandbox.kubeconfig().to_string_lossy());
+    let add = ["cluster", "add", member, "--member-context", member, "--kubeconfig", &kubeconfig, "-n", NAMESPACE];
+    testbed.hub.roadstead(&add).await?;
     until_admission_is(&testbed.hub, true).await?;
     testbed
         .play([lifecycle::scenarios(), admission::scenarios(), jump_host::scenarios()].into_iter().flatten().collect())
