@@ -15,7 +15,7 @@ use roadstead_api::gardener::operations::{Bastion, BastionStatus, ClusterKind};
 use roadstead_api::gardener::shoot::Shoot;
 use roadstead_api::gardener::{CREATED_BY_ANNOTATION, KEEPALIVE, OPERATION_ANNOTATION, RECONCILE};
 use roadstead_fleet::{Fleet, HUB};
-use roadstead_runtime::{ApiError, Connection, Events, ObjectKey, Resource, Scope, Store, Watch};
+use roadstead_runtime::{ApiError, Connection, Events, ObjectKey, ParseError, Resource, Scope, Store, Watch};
 use serde_json::json;
 
 use super::bastions::{Bastions, Record};
@@ -69,14 +69,22 @@ impl Standalone {
         let Some(record) = self.bastions.index.get(&key) else { return Ok(None) };
         let bastion = &record.bastion;
         if bastion.metadata.deletion_timestamp.is_some() {
-            let status = status::deleting(bastion, &self.bastions.explain_delay(&record), Timestamp::now());
+            let status = status::withdrawn(
+                bastion,
+                "DeletionInProgress",
+                &self.bastions.explain_delay(&record),
+                Timestamp::now(),
+            );
             return self.write_status(&record, status).await.map(|_| None);
         }
 
         let (tie, shoot) = (Tie::of(bastion), record.shoot_key());
         let mut found = self.watched_cluster(&shoot);
         if tie.check(found.as_ref()).is_err() {
-            found = self.read_cluster(&shoot, &tie).await.context("cannot read the cluster")?;
+            found = match self.read_cluster(&shoot, &tie).await {
+                Err(ApiError::Unreadable(error)) => return self.suspend(&record, &error).await,
+                read => read.context("cannot read the cluster")?,
+            };
         }
         let cluster = match tie.check(found.as_ref()) {
             Ok(cluster) => cluster,
@@ -113,6 +121,18 @@ impl Standalone {
         self.bastions.delete(record, end).await?;
         self.events.normal(&record.reference(), &format!("{end:?}"), format!("Deleted, because {end}"));
         Ok(None)
+    }
+
+    /// A Shoot with a malformed field may have been meant to forbid access. Its Bastions get none, and still expire.
+    async fn suspend(&self, record: &Record, error: &ParseError) -> Outcome {
+        let (bastion, ceiling, now) = (&record.bastion, self.policies.ceiling(&record.key.namespace), Timestamp::now());
+        let lifetime = Lifetime::stated(bastion, ceiling.lifetime(&bastion.spec));
+        let remaining = match lifetime.capped(ceiling.limits.time_to_live, now).check(now) {
+            Ok(remaining) => remaining,
+            Err(end) => return self.end(record, end).await,
+        };
+        let status = status::withdrawn(bastion, "FailedReconciling", &format!("cannot read the cluster: {error}"), now);
+        self.write_status(record, status).await.map(|_| Some(remaining))
     }
 
     /// Does for a Bastion that no webhook saw what admission would have.

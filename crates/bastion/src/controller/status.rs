@@ -39,10 +39,10 @@ pub(super) fn alive(
     }
 }
 
-/// Of a Bastion that is being deleted, and is kept by `delay`.
-pub(super) fn deleting(bastion: &Bastion, delay: &str, now: Timestamp) -> BastionStatus {
+/// Of a Bastion that is being deleted or cannot be judged: as it was, but with no grant.
+pub(super) fn withdrawn(bastion: &Bastion, reason: &str, message: &str, now: Timestamp) -> BastionStatus {
     BastionStatus {
-        conditions: conditions(bastion, condition("False", "DeletionInProgress", delay), now),
+        conditions: conditions(bastion, condition("False", reason, message), now),
         observed_generation: bastion.metadata.generation,
         grant: None,
         ..bastion.status.clone().unwrap_or_default()

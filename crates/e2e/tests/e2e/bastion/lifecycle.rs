@@ -15,6 +15,7 @@ pub fn scenarios() -> Vec<Scenario> {
         heartbeats_do_not_outlast_the_maximum_lifetime,
         bastions_go_when_their_shoot_goes_or_moves,
         disabling_ssh_cuts_and_cleaning_up_needs_no_shoot,
+        a_malformed_shoot_gives_no_access_until_it_is_mended,
     ]
 }
 
@@ -130,4 +131,14 @@ async fn disabling_ssh_cuts_and_cleaning_up_needs_no_shoot(scene: &Scene) -> Res
         hub.until_gone(object).await?;
     }
     Ok(())
+}
+
+async fn a_malformed_shoot_gives_no_access_until_it_is_mended(scene: &Scene) -> Result<()> {
+    let (site, hub) = (Site::new(scene).await?, scene.hub());
+    let (bastion, _) = site.enter().await?;
+    let access = |enabled| json!({"spec": {"provider": {"workersSettings": {"sshAccess": {"enabled": enabled}}}}});
+    hub.patch(&site.shoot, access(json!("false"))).await?;
+    hub.until(&bastion, "says why", |it| it.says("sshAccess.enabled") && it.0["status"]["grant"].is_null()).await?;
+    hub.patch(&site.shoot, access(json!(true))).await?;
+    site.ready(&bastion).await.map(drop)
 }
