@@ -98,20 +98,23 @@ impl Courier<'_> {
         let (resource, key, finalizer) = (&self.item.kind.resource(), &self.item.key, &self.target.finalizer);
         let (hub, target) = (self.context.hub(), &self.link.connection);
         // In this order, so that the original shows the finalizer of whoever made the copy.
-        let present = Document::fetch(target, resource, key).await?;
+        let present = Document::fetch(target, resource, key).await;
         let original = Document::fetch(hub, resource, key).await?;
-        let (original, present) = (original.as_ref(), present.as_ref());
+        let original = original.as_ref();
+        let report = |error: &ApiError| {
+            if error.is_refusal() {
+                self.warn(original, &error.message());
+            }
+        };
+        let present = present.inspect_err(report)?;
+        let present = present.as_ref();
         let step =
             Pair { item: self.item, original, present, cluster_name: &self.context.cluster_name, finalizer }.step(goal);
 
         let hold = async || edit(hub, self.item, original, |it| original::hold(it, finalizer)).await;
         let uid = present.map(|copy| copy.metadata.uid.as_str());
         let delete = async || target.delete(resource, key, uid, Propagation::Background).await;
-        let report = |error: &ApiError| {
-            if error.is_refusal() {
-                self.warn(original, &error.message());
-            }
-        };
+
         let mut outcome = Outcome::Settled;
         match step {
             Step::Wait => return Ok(None),

@@ -8,12 +8,13 @@ use anyhow::Context as _;
 use jiff::Timestamp;
 use roadstead_api::admiralty::keys::{IS_DELEGATE_ANNOTATION, PREFIX};
 use roadstead_fleet::HUB;
-use roadstead_runtime::{Connection, ObjectKey, Urgency};
+use roadstead_runtime::{Connection, ObjectKey, ObjectRef, Urgency};
 use tokio::sync::Notify;
 
 use super::courier::edit;
 use super::item::{Item, Kind};
 use super::mirror::{Share, Slices, Survey};
+use super::plan::Wish;
 use super::records::{self, Hub};
 use super::site::{Errand, Site};
 use super::{Follower, Task, original};
@@ -26,6 +27,7 @@ const LONGEST_HOLD: Duration = Duration::from_secs(60);
 /// How long a target that has never answered keeps the endpoints that an earlier leader mirrored from it.
 const FIRST_ANSWER: Duration = Duration::from_secs(15);
 const WHILE_UNHEARD: Duration = Duration::from_secs(1);
+const WHILE_UNREADABLE: Duration = Duration::from_secs(300);
 
 type Next = anyhow::Result<Option<Duration>>;
 
@@ -136,12 +138,34 @@ impl Follower {
         let targets = self.context.targets.all();
         let may_have_copy = |target: &Arc<Target>| !target.link.as_ref().is_some_and(|link| link.is_self);
         let is_stray = |finalizer: &str| !targets.iter().any(|it| it.finalizer == finalizer && may_have_copy(it));
+        let mut wish = self.wish(item);
+        let recheck = wish.as_mut().and_then(|wish| self.check_mirrors(item, wish));
         let change = |it: &mut Document| {
             original::release(it, |finalizer| left == Some(Duration::ZERO) || is_stray(finalizer));
-            original::mark(item.kind, it, self.wish(item).as_ref());
+            original::mark(item.kind, it, wish.as_ref());
         };
         edit(hub, item, Some(&found), change).await?;
-        Ok(left.filter(|left| !left.is_zero()))
+        Ok(left.filter(|left| !left.is_zero()).or(recheck))
+    }
+
+    /// Makes a Service keep its selector while a target that runs its pods has no endpoints to mirror. Returns when to
+    /// look again, if no watch would tell.
+    fn check_mirrors(&self, item: &Item, wish: &mut Wish) -> Option<Duration> {
+        let route = wish.route.as_mut().filter(|_| wish.is_mirrored)?;
+        let mut recheck = None;
+        for (node, site) in wish.nodes.iter().filter_map(|node| Some((node, self.site(node)?))) {
+            if site.slices.are_unreadable() {
+                let about = ObjectRef::new(&item.kind.resource(), &item.key, &wish.uid);
+                let message = format!("cannot list the EndpointSlices of the target behind `{node}`");
+                self.context.events.warning(&about, "NotMirrored", message);
+                (route.keeps_selector, recheck) = (true, recheck.or(Some(WHILE_UNREADABLE)));
+            } else if site.slices.is_synced() && site.services.watch.is_synced() {
+                route.keeps_selector |= site.service_uid(&item.key, &wish.uid).is_none();
+            } else {
+                recheck = Some(WHILE_UNHEARD);
+            }
+        }
+        recheck
     }
 
     /// Updates the mirrors of one namespace in the cluster called `name`.

@@ -90,7 +90,7 @@ fn route(service: &mut Document, route: Option<&Route>) {
         let pairs = Vec::from_iter(own.iter().map(|(key, value)| format!("{key}={value}")));
         service.annotate(ORIGINAL_SELECTOR_ANNOTATION, pairs.join(","));
     }
-    let selector = route.filter(|route| !route.is_mixed).map_or(&own, |route| &route.delegates);
+    let selector = route.filter(|route| !route.keeps_selector).map_or(&own, |route| &route.delegates);
     if *selector != current
         && let Some(Value::Object(spec)) = service.body.get_mut("spec")
     {
@@ -107,8 +107,11 @@ mod tests {
         pairs.map(|(key, value)| (key.replace("P/", PREFIX), value.to_owned())).collect()
     }
 
-    fn wish(own: &str, delegates: &str, is_mixed: bool) -> Wish {
-        Wish { route: Some(Route { own: labels(own), delegates: labels(delegates), is_mixed }), ..Wish::default() }
+    fn wish(own: &str, delegates: &str, keeps_selector: bool) -> Wish {
+        Wish {
+            route: Some(Route { own: labels(own), delegates: labels(delegates), keeps_selector }),
+            ..Wish::default()
+        }
     }
 
     #[test]
@@ -136,10 +139,10 @@ mod tests {
             let before = Document::sample(json!({"metadata": metadata, "spec": {"selector": {"app": "a"}}}));
             let mut service = before.clone();
             hold(&mut service, &format!("{PREFIX}east"));
-            for (is_mixed, selector) in
+            for (keeps_selector, selector) in
                 [(false, json!({"P/app": "a"})), (true, json!({"app": "a"})), (false, json!({"P/app": "a"}))]
             {
-                mark(Kind::Service, &mut service, Some(&wish("app=a", "P/app=a", is_mixed)));
+                mark(Kind::Service, &mut service, Some(&wish("app=a", "P/app=a", keeps_selector)));
                 let shown = service.shown();
                 assert_eq!(shown["spec"]["selector"], selector);
                 assert_eq!(shown["metadata"]["annotations"]["P/original-selector"], "app=a");

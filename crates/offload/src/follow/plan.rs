@@ -51,15 +51,17 @@ pub(super) struct Wish {
 pub(super) struct Route {
     /// Its author's selector.
     pub own: Labels,
-    /// The selector of its copies, and of the original unless it is mixed.
+    /// The selector of its copies, and of the original unless that keeps its own.
     pub delegates: Labels,
-    /// It selects ordinary pods too, which rerouting would drop. It reaches delegates by their proxies' addresses.
-    pub is_mixed: bool,
+    /// Rerouting would drop pods: ordinary ones that it selects too, or delegates whose endpoints cannot be mirrored.
+    /// It then reaches delegates by their proxies' addresses.
+    pub keeps_selector: bool,
 }
 
 impl Wish {
     pub fn covers(&self, target: &Target, namespace: &str) -> bool {
-        self.nodes.contains(&target.node) || (self.is_everywhere && target.serves(namespace))
+        let is_within_credentials = target.namespace.as_deref().is_none_or(|only| only == namespace);
+        (is_within_credentials && self.nodes.contains(&target.node)) || (self.is_everywhere && target.serves(namespace))
     }
 }
 
@@ -104,7 +106,7 @@ impl Namespace {
         }
         let route = selected.first().map(|proxy| Route {
             delegates: delegate_selector(&own, annotations, proxy),
-            is_mixed: self.ordinary_pods.iter().any(|(_, pod)| selects(&pod.metadata.labels)),
+            keeps_selector: self.ordinary_pods.iter().any(|(_, pod)| selects(&pod.metadata.labels)),
             own: own.clone(),
         });
         let chosen = annotations.get(MIRROR_ANNOTATION).and_then(|value| value.to_ascii_lowercase().parse().ok());
@@ -170,8 +172,9 @@ mod tests {
     fn describe(namespace: &Namespace, options: &Options) -> Vec<String> {
         let line = |(item, wish): (Item, Wish)| {
             let places = wish.is_everywhere.then(|| "*".to_owned()).into_iter().chain(wish.nodes);
-            let route =
-                wish.route.map(|it| format!(" {}{}", json!(it.delegates), if it.is_mixed { " mixed" } else { "" }));
+            let route = wish
+                .route
+                .map(|it| format!(" {}{}", json!(it.delegates), if it.keeps_selector { " mixed" } else { "" }));
             format!("{item} {}{}", Vec::from_iter(places).join(","), route.unwrap_or_default()).replace(PREFIX, "P/")
         };
         namespace.plan(options).into_iter().map(line).collect()

@@ -48,6 +48,7 @@ impl Site {
                 errands.add(Errand::Copy(kind.item(key)), Urgency::Urgent);
                 if kind == Kind::Service {
                     tasks.add(Task::Endpoints(key.namespace.clone()), Urgency::Urgent);
+                    tasks.add(Task::Original(kind.item(key)), Urgency::Urgent);
                 }
             })
         };
@@ -123,7 +124,10 @@ async fn copy(follower: &Follower, target: &Target, link: &Link, item: &Item) ->
         return Ok(left);
     };
     follower.stop_lingering(target, item);
-    match courier.deliver(|| Goal::Present(wish.route.as_ref())).await {
+    // A pod's author can write any node on it, and a member may stop admitting a namespace whose pods run on. So a
+    // target that does not serve the namespace keeps what it has, and gets nothing.
+    let goal = if target.serves(&item.key.namespace) { Goal::Present(wish.route.as_ref()) } else { Goal::Lingering };
+    match courier.deliver(|| goal).await {
         Ok(Outcome::Settled) => Ok((item.kind == Kind::Secret).then_some(WHILE_UNWATCHED)),
         Ok(Outcome::Missing) => Ok(Some(WHILE_ABSENT)),
         Ok(Outcome::Refused) => Ok(Some(WHILE_UNWATCHED)),

@@ -17,11 +17,11 @@ use roadstead_api::admiralty::keys::{
     ALLOWED_ANNOTATION, CANDIDATE_SCHEDULER, PARENT_UID_LABEL, POD_MISSING_SINCE_ANNOTATION, PREFIX,
     RESERVED_ANNOTATION,
 };
-use roadstead_ledger::pinning::pin_to_node;
+use roadstead_planner::ClusterVerdict;
 use roadstead_runtime::{ApiError, Connection, ObjectKey, Propagation, Resource};
 use serde_json::{Value, json};
 
-use super::reservation::{HOLD, Reservations};
+use super::reservation::{HOLD, NoRoom, Reservations};
 use crate::document::{Document, controller};
 
 /// How long a source has to notice that a pod is gone, before the pod is made again without it.
@@ -150,7 +150,7 @@ impl Turn<'_> {
             admitted => admitted?,
         };
         if let Err(reason) = self.room.make(self.key, &pod) {
-            return self.refuse(reason).await;
+            return self.refuse(reason.to_string()).await;
         }
         // In this order, since a source takes a False condition for a failure even beside the annotation.
         self.show(Value::Null).await?;
@@ -160,9 +160,13 @@ impl Turn<'_> {
 
     async fn create(&mut self) -> Next {
         let mut pod = new_pod(&self.chaperon);
-        if let Some(node) = self.room.pin(self.key) {
-            pin_to_node(&mut pod, &node);
+        // A pod with no room at all is made even so, for the cluster's own scheduler and autoscaler to see.
+        if self.room.left(self.key).is_none()
+            && let Err(reason @ NoRoom::Verdict(ClusterVerdict::Reserved)) = self.room.make(self.key, &pod)
+        {
+            return self.refuse(reason.to_string()).await;
         }
+        self.room.pin(self.key, &mut pod);
         match self.cluster.create(&Resource::PODS, &self.key.namespace, pod).await {
             Err(error) if error.is_refusal() => self.refuse(error.message()).await,
             created => self.mirror(&created?.parse()?).await,

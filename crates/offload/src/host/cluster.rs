@@ -8,14 +8,14 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use roadstead_api::admiralty::keys::{PARENT_UID_LABEL, PROVIDER, PROVIDER_KEY};
 use roadstead_api::admiralty::{ClusterSource, ClusterSummary, PodChaperon, Source};
-use roadstead_fleet::Cluster;
+use roadstead_fleet::{Cluster, Fleet};
 use roadstead_ledger::Ledger;
-use roadstead_runtime::{Connection, Fence, ObjectKey, Resource, Scope, Shutdown, Urgency, WorkQueue};
+use roadstead_runtime::{Connection, ObjectKey, Resource, Scope, Shutdown, Urgency, WorkQueue};
 use tokio::sync::Notify;
 
 use super::reservation::Reservations;
-use super::summary::{self, NodeSize};
-use super::{ADMIRALTY_LEASE, Options, chaperon, sources};
+use super::{ADMIRALTY_LEASE, Options, chaperon, sources, summary};
+use crate::target::summary::NodeSize;
 use crate::watched::{Version, Watched};
 
 const WORKERS: usize = 16;
@@ -43,9 +43,9 @@ struct Host {
 }
 
 /// Runs until it is dropped. A cluster that gains or changes credentials gets a new task.
-pub(super) async fn serve(fence: Fence, cluster: Arc<Cluster>, ledger: Arc<Ledger>, options: Options) {
+pub(super) async fn serve(fleet: Arc<Fleet>, cluster: Arc<Cluster>, ledger: Arc<Ledger>, options: Options) {
     let (Some(connection), Some(watches)) = (cluster.connection(), cluster.watches()) else { return };
-    fence.opened().await;
+    fleet.fence().opened().await;
     let (tasks, is_used) = (WorkQueue::new(), Arc::new(Notify::new()));
     let ring = |scope: Scope, task: fn(&ObjectKey) -> Task| {
         let (tasks, is_used) = (tasks.clone(), is_used.clone());
@@ -79,7 +79,7 @@ pub(super) async fn serve(fence: Fence, cluster: Arc<Cluster>, ledger: Arc<Ledge
     };
     tokio::join!(nodes.watch.synced(), leases.watch.synced(), ledger.synced());
 
-    let reservations = Reservations::new(ledger, cluster.name().clone());
+    let reservations = Reservations::new(ledger, fleet.hub_id().to_owned(), cluster.name().clone());
     let host = Arc::new(Host {
         cluster: cluster.clone(),
         connection: connection.clone(),

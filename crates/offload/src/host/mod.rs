@@ -20,10 +20,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use roadstead_api::admiralty::{ClusterSource, ClusterSummary, PodChaperon, Source};
-use roadstead_fleet::{Cluster, FleetObserver};
+use roadstead_fleet::{Cluster, Fleet, FleetObserver};
 use roadstead_ledger::Ledger;
 use roadstead_planner::ClusterName;
-use roadstead_runtime::{Fence, ObjectKey, Resource, Rights, Shutdown};
+use roadstead_runtime::{ObjectKey, Resource, Rights, Shutdown};
 
 use crate::{Context, follow, kubelet};
 
@@ -89,12 +89,12 @@ pub fn rights() -> Rights {
 
 /// Hosts each cluster that should be, while this process leads.
 pub fn start(context: &Arc<Context>, ledger: Arc<Ledger>, options: Options) {
-    let (fence, shutdown) = (context.fleet.fence().clone(), context.shutdown.clone());
-    context.fleet.observe(Arc::new(Hosts { fence, shutdown, ledger, options, running: Mutex::default() }));
+    let (fleet, shutdown) = (context.fleet.clone(), context.shutdown.clone());
+    context.fleet.observe(Arc::new(Hosts { fleet, shutdown, ledger, options, running: Mutex::default() }));
 }
 
 struct Hosts {
-    fence: Fence,
+    fleet: Arc<Fleet>,
     shutdown: Shutdown,
     ledger: Arc<Ledger>,
     options: Options,
@@ -116,7 +116,7 @@ impl FleetObserver for Hosts {
         self.running.lock().entry(cluster.name().clone()).or_insert_with(|| {
             let stop = Shutdown::new();
             let serving =
-                cluster::serve(self.fence.clone(), cluster.clone(), self.ledger.clone(), self.options.clone());
+                cluster::serve(self.fleet.clone(), cluster.clone(), self.ledger.clone(), self.options.clone());
             let stopped = stop.clone();
             self.shutdown.spawn_cancellable(async move {
                 stopped.unless_requested(serving).await;
