@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::rbac::v1::Subject;
 use roadstead_api::names::{PART_OF_LABEL, PART_OF_VALUE};
+use roadstead_offload::host;
 use roadstead_runtime::Rights;
 use serde_json::{Value, json};
 
@@ -29,10 +30,17 @@ pub struct Args {
     /// Only the rights that these components need [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     components: Vec<Component>,
+    /// Print instead what a member needs for the hub to serve its Admiralty Sources
+    #[arg(long, conflicts_with_all = ["namespace", "components"])]
+    hosted_member: bool,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let objects = objects(&Component::chosen(&args.components), &args.namespace);
+    let objects = if args.hosted_member {
+        for_hosted_member()
+    } else {
+        objects(&Component::chosen(&args.components), &args.namespace)
+    };
     objects.iter().try_for_each(|object| output::print(DataFormat::Yaml.render(object)?))
 }
 
@@ -49,6 +57,9 @@ pub fn objects(components: &[Component], namespace: &str) -> Vec<Value> {
     let live = json!(roadstead_queue::live::user_rights().cluster);
     objects.extend(bound_role(LIVE_ROLE, None, ("rules", live), &json!(every_user())));
     objects.extend(user_roles(components));
+    if components.contains(&Component::Offload) {
+        objects.extend(source_roles());
+    }
     objects.push(roadstead_fleet::hold::priority_class());
     objects
 }
@@ -90,6 +101,24 @@ fn user_roles(components: &[Component]) -> [Value; 2] {
         role["rules"] = json!(rights.cluster);
         role
     })
+}
+
+/// The roles that Sources and ClusterSources are bound to.
+fn source_roles() -> [Value; 2] {
+    host::roles().map(|(name, rights)| cluster_role(name, &rights))
+}
+
+/// Those, and what is added to the rights of the hub's account in the member.
+fn for_hosted_member() -> Vec<Value> {
+    let mut added = cluster_role(&format!("{ACCOUNT}-host"), &host::rights());
+    added["metadata"]["labels"][roadstead_fleet::enroll::AGGREGATION_LABEL] = "true".into();
+    source_roles().into_iter().chain([added]).collect()
+}
+
+fn cluster_role(name: &str, rights: &Rights) -> Value {
+    let mut role = rbac_object("ClusterRole", name, None);
+    role["rules"] = json!(rights.cluster);
+    role
 }
 
 fn bound_role(name: &str, namespace: Option<&str>, (field, content): (&str, Value), subject: &Value) -> [Value; 2] {
