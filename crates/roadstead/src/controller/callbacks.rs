@@ -66,6 +66,9 @@ pub(super) async fn start(process: &Process, running: &[(Component, Running)]) -
     let linger = if is_direct { Duration::ZERO } else { SERVICE_LAG };
     server.serve(router, &certificates, TlsOptions { ask_for_client_certificate: true, linger }, shutdown);
 
+    if settings.listeners.is_registered_already {
+        return Ok(());
+    }
     // The queue's family comes last, and with it the live API.
     for (name, (hooks, apis)) in families.into_iter().rev() {
         let registration = Registration { name, namespace: namespace.clone(), endpoint: endpoint.clone(), hooks, apis };

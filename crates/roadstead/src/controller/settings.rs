@@ -72,6 +72,9 @@ pub struct Listeners {
     /// A folder with tls.crt, tls.key and perhaps ca.crt, in place of certificates of Roadstead's own making
     #[arg(long, env = "ROADSTEAD_WEBHOOK_CERT_DIR", value_name = "FOLDER")]
     pub webhook_cert_dir: Option<PathBuf>,
+    /// Another project's webhook configuration leads to that listener, so Roadstead registers none.
+    #[arg(skip)]
+    pub is_registered_already: bool,
 }
 
 #[derive(Clone, Debug, clap::Args)]

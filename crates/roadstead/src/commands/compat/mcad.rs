@@ -5,12 +5,11 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, CommandFactory as _, FromArgMatches as _, Parser};
 use roadstead_fleet::StaticMember;
 
-use super::{from_go, go_bool};
+use super::{bad, from_go, go_bool, with_klog};
 use crate::component::Component;
 use crate::controller::Settings;
 use crate::controller::settings::address;
@@ -22,23 +21,8 @@ const METRICS_ADDRESS: &str = ":8083";
 const QPS: f64 = 100.0;
 const BURST: u32 = 200;
 
-/// Flags that MCAD accepts to no effect, and those of its logging library.
-const IGNORED: [&str; 12] = [
-    "quotaURL",
-    "dispatchResourceReservationTimeout",
-    "secure-port",
-    "scheduler-name",
-    "log_dir",
-    "log_file",
-    "log_file_max_size",
-    "log_backtrace_at",
-    "log-flush-frequency",
-    "stderrthreshold",
-    "vmodule",
-    "log_flush_frequency",
-];
-const IGNORED_SWITCHES: [&str; 6] =
-    ["logtostderr", "alsologtostderr", "add_dir_header", "one_output", "skip_headers", "skip_log_headers"];
+/// Flags that MCAD accepts to no effect.
+const IGNORED: [&str; 4] = ["quotaURL", "dispatchResourceReservationTimeout", "secure-port", "scheduler-name"];
 
 /// Runs the queue in place of MCAD. A flag may have one dash or two
 #[derive(Parser)]
@@ -88,10 +72,8 @@ pub(super) fn settings(flags: &[String]) -> Result<Settings, clap::Error> {
 
 fn translate(flags: &[String], variable: impl Fn(&str) -> Option<String>) -> Result<Settings, clap::Error> {
     let ignored = IGNORED.map(|name| Arg::new(name).long(name).hide(true));
-    let switches =
-        IGNORED_SWITCHES.map(|name| Arg::new(name).long(name).hide(true).num_args(0..=1).require_equals(true));
     let flags =
-        Flags::from_arg_matches(&Flags::command().args(ignored).args(switches).try_get_matches_from(from_go(flags))?)?;
+        Flags::from_arg_matches(&with_klog(Flags::command()).args(ignored).try_get_matches_from(from_go(flags))?)?;
     let own = Settings::command().try_get_matches_from(["roadstead"])?;
     let is_unset = |id: &str| own.value_source(id).is_none_or(|source| source == ValueSource::DefaultValue);
     let mut settings = Settings::from_arg_matches(&own)?;
@@ -148,10 +130,6 @@ fn agents(list: &str) -> Result<Vec<StaticMember>, clap::Error> {
     let agents: Vec<_> =
         list.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(agent).collect::<Result<_, _>>()?;
     if agents.is_empty() { Err(bad("a dispatcher needs `--agentconfigs`".to_owned())) } else { Ok(agents) }
-}
-
-fn bad(message: String) -> clap::Error {
-    clap::Error::raw(ErrorKind::InvalidValue, message)
 }
 
 #[cfg(test)]

@@ -2,14 +2,25 @@
 //!
 //! What that program has no flag for is taken from the `ROADSTEAD_*` variables of `roadstead run`.
 
+mod admiralty;
 mod gardener_bastion;
 mod mcad;
 mod pgo_scheduler;
 
-use crate::controller;
+use clap::Arg;
+use clap::error::ErrorKind;
+
+use crate::controller::{self, Settings};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// The multi-cluster scheduler of Admiralty
+    #[command(disable_help_flag = true)]
+    Admiralty {
+        /// Its own flags; `--help` lists them
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        flags: Vec<String>,
+    },
     /// The bastion controller of Gardener's controller manager
     GardenerBastion(gardener_bastion::Args),
     /// The Multi-Cluster App Dispatcher
@@ -24,18 +35,23 @@ pub enum Command {
 }
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
-    let flags = match command {
-        Command::GardenerBastion(args) => return controller::run(gardener_bastion::settings(&args)?).await,
-        Command::Mcad { flags } => flags,
-        Command::PgoScheduler(args) => return pgo_scheduler::run(args).await,
-    };
-    match mcad::settings(&flags) {
+    match command {
+        Command::Admiralty { flags } => run_as("admiralty", admiralty::settings(&flags)).await,
+        Command::GardenerBastion(args) => controller::run(gardener_bastion::settings(&args)?).await,
+        Command::Mcad { flags } => run_as("mcad", mcad::settings(&flags)).await,
+        Command::PgoScheduler(args) => pgo_scheduler::run(args).await,
+    }
+}
+
+/// Runs with the settings that the flags of `program` gave, or says what is wrong with those.
+async fn run_as(program: &str, settings: Result<Settings, clap::Error>) -> anyhow::Result<()> {
+    match settings {
         Ok(settings) => controller::run(settings).await,
         Err(usage) if usage.use_stderr() => {
             let text = usage.to_string();
             let problem = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
             Err(crate::error::UserError::new(problem)
-                .with_hint("`roadstead compat mcad --help` lists the flags")
+                .with_hint(format!("`roadstead compat {program} --help` lists the flags"))
                 .into())
         }
         Err(help) => crate::output::print(help.to_string()),
@@ -48,6 +64,28 @@ fn from_go(flags: &[String]) -> impl Iterator<Item = String> {
         Some(name) if name.starts_with(char::is_alphabetic) && name != "h" => format!("-{word}"),
         _ => word.clone(),
     })
+}
+
+/// Accepts the flags of Kubernetes' logging library, to no effect.
+fn with_klog(command: clap::Command) -> clap::Command {
+    const FLAGS: [&str; 8] = [
+        "log_dir",
+        "log_file",
+        "log_file_max_size",
+        "log_backtrace_at",
+        "log-flush-frequency",
+        "stderrthreshold",
+        "vmodule",
+        "log_flush_frequency",
+    ];
+    const SWITCHES: [&str; 6] =
+        ["logtostderr", "alsologtostderr", "add_dir_header", "one_output", "skip_headers", "skip_log_headers"];
+    let hidden = |name| Arg::new(name).long(name).hide(true);
+    command.args(FLAGS.map(hidden)).args(SWITCHES.map(|name| hidden(name).num_args(0..=1).require_equals(true)))
+}
+
+fn bad(message: String) -> clap::Error {
+    clap::Error::raw(ErrorKind::InvalidValue, message)
 }
 
 /// A boolean as Go's `flag` reads it.
