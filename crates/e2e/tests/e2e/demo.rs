@@ -26,6 +26,7 @@ async fn the_demo_runs_its_examples_across_the_fleet_and_leaves_nothing() -> Res
         skip("containers cannot run on this machine, so their output is not checked");
     } else {
         expected.extend(["the commonest word is ships", "168 primes from 1 to 1000", "pi is about 3.14"]);
+        expected.push("hello from member-");
     }
     for text in expected {
         ensure!(stdout.contains(text), "`{text}` is missing from:\n{stdout}");

@@ -44,9 +44,12 @@ pub static LATER: [Example; 2] = [
     example!("examples/urgent.yaml", "urgent" prints ["made the deadline"]),
 ];
 
+/// A Deployment that is offloaded, and its Service.
+pub static WEB: Example = example!("examples/web.yaml");
+
 /// Every file.
 pub fn all() -> impl Iterator<Item = &'static Example> {
-    [&QUOTA].into_iter().chain(&FIRST).chain(&LATER)
+    [&QUOTA, &WEB].into_iter().chain(&FIRST).chain(&LATER)
 }
 
 /// Every job, in the order of submission.

@@ -6,6 +6,7 @@
 mod controller;
 mod examples;
 mod hints;
+mod offloading;
 mod screen;
 mod shell;
 mod story;
@@ -89,6 +90,7 @@ async fn present(sandbox: &Sandbox, program: &Path, exit: bool, began: Instant) 
     tour::install(&shell).await?;
     let mut controller = Controller::start(&shell).await?;
     let outcome = controller.during(tour::run(&shell)).await?;
+    controller.during(offloading::run(&shell)).await?;
     screen::heading(format_args!("{outcome} That took {} s.", began.elapsed().as_secs()))?;
     if exit {
         return Ok(());

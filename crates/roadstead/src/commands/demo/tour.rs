@@ -128,7 +128,7 @@ impl Tour<'_> {
 }
 
 /// Repeats `attempt` until it succeeds. When patience runs out, the error is that of the last attempt.
-async fn until<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+pub async fn until<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let began = Instant::now();
     loop {
         match attempt().await {
