@@ -16,6 +16,7 @@ mod jobs;
 mod mcad;
 mod members;
 mod offload;
+mod offload_following;
 mod operations;
 mod placement;
 mod preemption;
