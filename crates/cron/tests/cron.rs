@@ -9,7 +9,7 @@ use roadstead_cron::{Calendar, Dialect, Error, zone};
 use serde_json::Value;
 
 fn times(expression: &str, dialect: Dialect, zone: TimeZone, after: &str, count: usize) -> Result<Vec<String>, Error> {
-    let after = after.parse().unwrap();
+    let after = after.parse().expect("the tables hold valid times");
     let calendar = Calendar::parse(expression, dialect, zone)?.counted_from(after);
     Ok(calendar.times_after(after).take(count).map(|time| time.to_string()).collect())
 }

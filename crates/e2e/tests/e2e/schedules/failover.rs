@@ -27,8 +27,8 @@ struct Witness(Mutex<BTreeMap<(String, i64), BTreeSet<String>>>);
 
 impl Subscriber for Witness {
     fn apply(&self, object: &Raw) {
-        let job: Object = object.parse().unwrap();
-        let slot = time(&job, "/metadata/annotations/roadstead.dev~1slot-time").unwrap().as_second();
+        let job: Object = object.parse().expect("a Job is JSON");
+        let slot = time(&job, "/metadata/annotations/roadstead.dev~1slot-time").expect("it is stamped").as_second();
         let schedule = job.text("/metadata/labels/roadstead.dev~1schedule").to_owned();
         self.0.lock().entry((schedule, slot)).or_default().insert(job.uid().to_owned());
     }

@@ -20,6 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
         disabled_mode,
         upstreams_objects,
         earlier_jobs_are_cleared,
+        late_rights_and_no_operator,
         bad_environments
     ]
 }
@@ -253,6 +254,20 @@ async fn earlier_jobs_are_cleared(scene: &Scene) -> Result<()> {
     ensure!(error.contains("Skipped") && error.contains("must be upgraded"), "{error}");
     let runs = scene.hub().roadstead_json(&["schedule", "history", full.name(), "-n", &scene.namespace]).await?;
     assert_eq!(runs.items("/items").len(), 3);
+    controller.stop().await
+}
+
+async fn late_rights_and_no_operator(scene: &Scene) -> Result<()> {
+    let second = scene.name("second");
+    tokio::try_join!(cluster(scene, "db"), scene.hub().create_namespace(&second))?;
+    let unanswered = scene.submit(backup_schedule("full", NEVER).annotate(RUN_NOW, "1")).await?;
+    let withheld = scene.hub().create(backup_schedule("full", NEVER).in_namespace(&second)).await?;
+    let controller = start(scene, &[], &format!("{},{second}", scene.namespace)).await?;
+
+    until_logged(&controller, "cannot watch configmaps", 1).await?;
+    grant(scene, "pgo", &second, namespace_rules(false)).await?;
+    scene.hub().until(&withheld, "is served", |map| status(map).has_condition("Ready", "NeverFires")).await?;
+    assert_eq!(run_in(scene, &unanswered, "Failed").await?.text("/status/reason"), "NoJob");
     controller.stop().await
 }
 
