@@ -22,6 +22,7 @@ async fn the_demo_runs_its_examples_across_the_fleet_and_leaves_nothing() -> Res
     ensure!(output.status.success(), "it ended with {}:\n{stdout}\n{stderr}", output.status);
 
     let mut expected = vec!["job/sweep-1 is waiting", "job/words is done on member-", "All 6 jobs succeeded"];
+    expected.push(" succeeded in ");
     if stderr.contains("using simulated nodes") {
         skip("containers cannot run on this machine, so their output is not checked");
     } else {

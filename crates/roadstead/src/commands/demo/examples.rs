@@ -47,9 +47,12 @@ pub static LATER: [Example; 2] = [
 /// A Deployment that is offloaded, and its Service.
 pub static WEB: Example = example!("examples/web.yaml");
 
+/// A queued Job on a calendar.
+pub static SCHEDULE: Example = example!("examples/schedule.yaml");
+
 /// Every file.
 pub fn all() -> impl Iterator<Item = &'static Example> {
-    [&QUOTA, &WEB].into_iter().chain(&FIRST).chain(&LATER)
+    [&QUOTA, &SCHEDULE, &WEB].into_iter().chain(&FIRST).chain(&LATER)
 }
 
 /// Every job, in the order of submission.

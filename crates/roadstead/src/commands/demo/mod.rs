@@ -7,6 +7,7 @@ mod controller;
 mod examples;
 mod hints;
 mod offloading;
+mod schedule;
 mod screen;
 mod shell;
 mod story;
@@ -90,6 +91,7 @@ async fn present(sandbox: &Sandbox, program: &Path, exit: bool, began: Instant) 
     tour::install(&shell).await?;
     let mut controller = Controller::start(&shell).await?;
     let outcome = controller.during(tour::run(&shell)).await?;
+    controller.during(schedule::run(&shell)).await?;
     controller.during(offloading::run(&shell)).await?;
     screen::heading(format_args!("{outcome} That took {} s.", began.elapsed().as_secs()))?;
     if exit {
