@@ -4,7 +4,7 @@
 //!
 //! | Argument | Effect |
 //! |---|---|
-//! | a number | that many clusters, in place of 10 and 100; may be repeated |
+//! | a number | that many clusters, in place of 10 and 100, or 3 and 30 with preemption; may be repeated |
 //! | `--preemption`, `--no-preemption` | only one of the two policies |
 //! | `--reservations` | books one for each queue; most jobs get time limits |
 //! | `--backfill` | makes every queue balanced; most jobs get time limits |
@@ -54,13 +54,19 @@ impl Settings {
                 _ => return Err(format!("cannot use the argument `{argument}`")),
             }
         }
-        if it.sizes.is_empty() {
-            it.sizes = vec![10, 100];
-        }
         if it.policies.is_empty() {
             it.policies = vec![false, true];
         }
         Ok(it)
+    }
+
+    fn sizes(&self, preemption: bool) -> &[usize] {
+        match &self.sizes[..] {
+            // Filling a fleet whose queues preempt takes six times the events, and minutes at the full size.
+            [] if preemption => &[3, 30],
+            [] => &[10, 100],
+            sizes => sizes,
+        }
     }
 }
 
@@ -121,7 +127,8 @@ fn main() -> Result<(), String> {
     let settings = Settings::parse(std::env::args().skip(1))?;
     for &preemption in &settings.policies {
         println!("\n== {}", if preemption { "Half of the queues preempt" } else { "No preemption" });
-        let results: Vec<Duration> = settings.sizes.iter().map(|size| measure(*size, preemption, &settings)).collect();
+        let sizes = settings.sizes(preemption).iter();
+        let results: Vec<Duration> = sizes.map(|size| measure(*size, preemption, &settings)).collect();
         if let [small, .., large] = results[..] {
             println!("\nAt p99 the last size costs {:.2} times the first.", large.div_duration_f64(small));
         }
