@@ -67,6 +67,8 @@ pub struct Running {
     stopping: BTreeMap<JobKey, usize>,
     /// By [`Stay::gone_by`].
     by_end: BTreeSet<(Time, usize)>,
+    /// The same, by cohort.
+    by_cohort: BTreeSet<(AccountId, Time, usize)>,
     /// By cohort and [`Stay::yields_by`], where that is definite.
     by_yield: BTreeSet<(AccountId, Time, usize)>,
 }
@@ -96,6 +98,7 @@ impl Running {
             self.stopping.insert(holding.job.key.clone(), id);
         }
         self.by_end.insert((holding.stay.gone_by, id));
+        self.by_cohort.extend(holding.cohort.map(|cohort| (cohort, holding.stay.gone_by, id)));
         self.by_yield.extend(holding.yield_entry(id));
         self.holdings.insert(holding);
     }
@@ -104,6 +107,9 @@ impl Running {
         let id = self.ids.remove(job)?;
         let holding = self.holdings.remove(id);
         self.by_end.remove(&(holding.stay.gone_by, id));
+        if let Some(cohort) = holding.cohort {
+            self.by_cohort.remove(&(cohort, holding.stay.gone_by, id));
+        }
         if let Some(entry) = holding.yield_entry(id) {
             self.by_yield.remove(&entry);
         }
@@ -146,6 +152,12 @@ impl Running {
     /// The jobs that are gone later than `time` if they run to their limits, the soonest first.
     pub fn ending_after(&self, time: Time) -> impl Iterator<Item = &Holding> {
         self.by_end.range((Bound::Excluded((time, usize::MAX)), Bound::Unbounded)).map(|(_, id)| &self.holdings[*id])
+    }
+
+    /// Those of them that are charged within a cohort.
+    pub fn ending_in(&self, cohort: AccountId, after: Time) -> impl Iterator<Item = &Holding> {
+        let later = self.by_cohort.range((cohort, after, usize::MAX)..(cohort + 1, Time::MIN, 0));
+        later.map(|(.., id)| &self.holdings[*id])
     }
 
     /// The jobs of a cohort that will end or give way at a known time, the soonest first.

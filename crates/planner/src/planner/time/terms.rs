@@ -132,7 +132,7 @@ impl Planner {
         let delays = checkpoints.any(|(promise, window)| {
             let stakes = self.bookings.quota.get(&promise.cohort).map_or(&[][..], |it| it.timetable.stakes());
             let steps = span.steps_with_promises(stakes, |it| Some(&it.quota), window);
-            let running = self.running.ending_after(supposed.settled).map(|it| Leaver {
+            let running = self.running.ending_in(promise.cohort, supposed.settled).map(|it| Leaver {
                 earliest: it.stay.gone_by,
                 at: it.stay.gone_by,
                 charge: &it.charge,
