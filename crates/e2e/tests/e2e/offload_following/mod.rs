@@ -8,6 +8,7 @@
 mod admiralty;
 mod configuration;
 mod hosting;
+mod placement;
 mod services;
 mod stage;
 mod streams;
@@ -25,6 +26,7 @@ use self::configuration::{copies_are_kept_current_and_go_when_unused, what_canno
 use self::hosting::{
     a_candidate_is_reserved_then_allowed, a_source_gets_its_rights_and_loses_them, admiralty_keeps_its_own_cluster,
 };
+use self::placement::admiraltys_placement_and_cleanup;
 use self::services::{
     a_lost_member_gives_no_endpoints_and_is_swept_on_its_return, a_service_reaches_its_pods_from_every_cluster,
 };
@@ -47,6 +49,9 @@ async fn objects_and_streams_follow_offloaded_pods() -> Result<()> {
     let own = stage::as_account(&testbed, first, NAMESPACE, "roadstead").await?.kubeconfig;
     let in_target = ["--kubeconfig", &own.to_string_lossy(), "--components", "offload", "--webhooks", "off"];
     let (_in_target, source) = tokio::try_join!(testbed.run(&in_target), testbed.run(&[]))?;
+    let has_containers = testbed.sandbox.nodes() == Nodes::Containers;
+    // Each act is played even if one before it failed, so that one run shows every failure.
+    let mut outcomes = vec![testbed.play(scenarios![admiraltys_placement_and_cleanup]).await];
     let member = testbed.join(second).await?;
     hub.patch(&member, json!({"metadata": {"labels": {"roadstead.dev/host-sources": "true"}}})).await?;
 
@@ -57,7 +62,6 @@ async fn objects_and_streams_follow_offloaded_pods() -> Result<()> {
         a_source_gets_its_rights_and_loses_them,
         a_candidate_is_reserved_then_allowed,
     ];
-    let has_containers = testbed.sandbox.nodes() == Nodes::Containers;
     if has_containers {
         scenarios.extend(scenarios![
             admiraltys_follow_job,
@@ -69,8 +73,7 @@ async fn objects_and_streams_follow_offloaded_pods() -> Result<()> {
     } else {
         skip("containers cannot run on this machine, so streams and traffic are not checked");
     }
-    // Each act is played even if one before it failed, so that one run shows every failure.
-    let mut outcomes = vec![testbed.play(scenarios).await];
+    outcomes.push(testbed.play(scenarios).await);
     outcomes.push(testbed.play(scenarios![admiralty_keeps_its_own_cluster]).await);
     if has_containers {
         outcomes.push(testbed.play(scenarios![a_lost_member_gives_no_endpoints_and_is_swept_on_its_return]).await);
