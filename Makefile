@@ -2,6 +2,9 @@
 
 CARGO ?= cargo
 
+# Tests on real clusters spend much of their time waiting, so even two cores can run three.
+export RUST_TEST_THREADS ?= 3
+
 .PHONY: demo test bench lint build deps
 
 # Runs jobs on a local fleet of real clusters, and stays up until Ctrl-C. `make demo ARGS=--exit` ends by itself.

@@ -136,7 +136,7 @@ pub async fn far_end(size: u64) -> Result<()> {
             tokio::spawn(converse(listener.accept().await?.0, port, size));
         }
     };
-    try_join_all([EMPTY, SOURCE, SINK].map(|port| serve(port))).await.map(drop)
+    try_join_all([EMPTY, SOURCE, SINK].map(serve)).await.map(drop)
 }
 
 async fn converse(mut stream: TcpStream, port: u16, size: u64) -> Result<()> {
