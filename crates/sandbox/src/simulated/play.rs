@@ -126,7 +126,8 @@ impl Play {
     async fn wait(&mut self, duration: Duration) -> Result<(), Deleted> {
         tokio::select! {
             biased;
-            _ = self.deletion.wait_for(Option::is_some) => Err(Deleted),
+            // The channel closes just before this task is aborted, when somebody else has finished the pod.
+            Ok(_) = self.deletion.wait_for(Option::is_some) => Err(Deleted),
             () = sleep(duration) => Ok(()),
         }
     }
