@@ -64,7 +64,10 @@ pub(super) fn verdict(
 ) -> Option<Stop> {
     let clock = &attempt.turn.clock;
     let start = Timestamp::from_millisecond(attempt.admission.allocation.start.0).ok();
-    let this_attempt = || past_limit(clock, start?, attempt.turn.workload.time_limit(attempt.admission)?);
+    // Where the limit of this attempt is just `dispatchDuration.limit` again, it counts from the dispatch.
+    let limit = attempt.turn.workload.time_limit(attempt.admission);
+    let limit = limit.filter(|limit| *limit != seconds(scheduling.dispatch_duration.limit));
+    let this_attempt = || past_limit(clock, start?, limit?);
     if let Some(message) = overrun(scheduling, status, clock).or_else(this_attempt) {
         return Some(Stop::new(Then::Fail, reason::DISPATCH_DEADLINE_EXCEEDED, message));
     }
