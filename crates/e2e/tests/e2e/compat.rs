@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use roadstead_e2e::{
-    Controller, Listener, NAMESPACE, Object, Scene, Testbed,
+    Controller, Listener, NAMESPACE, Object, Scene, Testbed, eventually,
     kuttl::{self, Step},
     manifest, peer_data, scenarios,
 };
@@ -89,6 +90,13 @@ async fn dynamic_priority_lets_an_old_wrapper_overtake(scene: &Scene) -> Result<
     let steady = scene.submit(sized(scene, "steady", "1").spec(json!({"priority": 10}))).await?;
     let rising = scene.submit(sized(scene, "rising", "1").spec(json!({"priorityslope": 1000}))).await?;
     scene.held(&rising).await?;
+    // Age counts in whole seconds, so for up to one of them the wrapper has not risen.
+    let created: Timestamp = rising.text("/metadata/creationTimestamp").parse()?;
+    eventually("it is a second old", async || {
+        ensure!(Timestamp::now().as_second() > created.as_second(), "it was made at {created}");
+        Ok(())
+    })
+    .await?;
 
     scene.finish(&blocker).await?;
     scene.running(&rising, 1).await?;
