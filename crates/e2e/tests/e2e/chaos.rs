@@ -1,4 +1,4 @@
-//! The controller is killed again and again, and a member is cut off, while 200 jobs go through the fleet.
+//! The controller is killed again and again, and a member is cut off, while jobs go through the fleet.
 //!
 //! `SEED=N` picks other jobs and other moments. The moments are counted in pods, so they fall amid the work however
 //! fast the machine is.
@@ -19,8 +19,6 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-const JOBS: usize = 200;
-const KILLS: usize = 12;
 const QUEUES: [(&str, u32); 2] = [("physics", 12), ("biology", 8)];
 const NODE_CPUS: u64 = 4;
 const CUT: Duration = Duration::from_secs(12);
@@ -36,13 +34,27 @@ async fn in_a_fleet() -> Result<()> {
     Testbed::start(2).await?.play(scenarios![every_job_runs_once_and_leaves_nothing]).await
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "a soak: `make soak` runs it"]
+async fn at_length() -> Result<()> {
+    Testbed::start(2).await?.play(scenarios![so_do_two_hundred]).await
+}
+
 async fn every_job_runs_once_and_leaves_nothing(scene: &Scene) -> Result<()> {
+    run_through_chaos(scene, 60, 6).await
+}
+
+async fn so_do_two_hundred(scene: &Scene) -> Result<()> {
+    run_through_chaos(scene, 200, 12).await
+}
+
+async fn run_through_chaos(scene: &Scene, jobs: usize, kills: usize) -> Result<()> {
     let seed = env::var("SEED").map_or(Ok(1), |seed| seed.parse())?;
     println!("SEED={seed}");
     let mut random = Rng::with_seed(seed);
     let controller = scene.testbed.run(FLAGS).await?;
     let mut limits = furnish(scene).await?;
-    let jobs: Vec<_> = (0..JOBS).map(|number| random_job(scene, number, &mut random, &mut limits)).collect();
+    let jobs: Vec<_> = (0..jobs).map(|number| random_job(scene, number, &mut random, &mut limits)).collect();
     let pods: usize = limits.pods.values().sum();
 
     let checker = Checker::new(limits);
@@ -51,7 +63,7 @@ async fn every_job_runs_once_and_leaves_nothing(scene: &Scene) -> Result<()> {
     let story = async {
         let ((), controller, ()) = tokio::try_join!(
             submit(scene, &jobs),
-            kill_now_and_then(scene, controller, progress.clone(), pods, random),
+            kill_now_and_then(scene, controller, progress.clone(), kills, pods, random),
             cut_for_a_while(scene, progress.clone(), pods / 3),
         )?;
         until_pods(&mut progress.clone(), pods).await?;
@@ -116,10 +128,11 @@ async fn kill_now_and_then(
     scene: &Scene,
     mut controller: Controller,
     mut progress: watch::Receiver<usize>,
+    kills: usize,
     pods: usize,
     mut random: Rng,
 ) -> Result<Controller> {
-    let mut moments: Vec<_> = (0..KILLS).map(|_| random.usize(1..pods)).collect();
+    let mut moments: Vec<_> = (0..kills).map(|_| random.usize(1..pods)).collect();
     moments.sort_unstable();
     for moment in moments {
         until_pods(&mut progress, moment).await?;
