@@ -11,6 +11,7 @@
 //! | [`legacy`] | `mcad.ibm.com` and `ibm.com`, the older names of the last two |
 //! | [`admiralty`] | `multicluster.admiralty.io` |
 //! | [`crunchy`] | `crunchydata.com` |
+//! | [`hobbyfarm`] | `hobbyfarm.io` and `terraformcontroller.cattle.io` |
 //!
 //! The schemas are strict and the Rust types are lenient: every field has a default, so an odd object can be read and
 //! told what is wrong with it. As in Go, a field at its zero value is left out when written. To clear one, replace the
@@ -24,6 +25,7 @@ pub mod crunchy;
 mod definition;
 pub mod duration;
 pub mod gardener;
+pub mod hobbyfarm;
 pub mod kueue;
 pub mod legacy;
 pub mod live;

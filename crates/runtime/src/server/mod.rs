@@ -9,7 +9,7 @@ mod tls;
 use std::{net::SocketAddr, pin::pin, time::Duration};
 
 use anyhow::Context as _;
-use axum::Router;
+use axum::{Router, extract::ConnectInfo};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::{
@@ -38,12 +38,15 @@ const DRAIN_TIME: Duration = Duration::from_secs(3);
 const IDLE_TIME: Duration = Duration::from_secs(120);
 
 /// Serves `router` in the background, and returns the address bound. It goes on answering until `shutdown` has
-/// drained, so that probes can see the process stopping.
+/// drained, so that probes can see the process stopping. Requests carry the client's address as [`ConnectInfo`].
 pub async fn serve_http(address: SocketAddr, router: Router, shutdown: &Shutdown) -> anyhow::Result<SocketAddr> {
     let (listener, address) = bind(address).await?;
     let shutdown = shutdown.clone();
     let stop = async move { shutdown.drained().await };
-    tokio::spawn(accept(listener, stop, move |socket, watcher| converse(socket, router.clone(), None, watcher)));
+    tokio::spawn(accept(listener, stop, move |socket, watcher| {
+        let client = socket.peer_addr().ok().map(ConnectInfo);
+        converse(socket, router.clone(), client, watcher)
+    }));
     Ok(address)
 }
 
@@ -80,9 +83,10 @@ where
     let _ = tokio::time::timeout(DRAIN_TIME, graceful.shutdown()).await;
 }
 
-/// Answers the requests on one connection, in HTTP/1.1 or HTTP/2.
-async fn converse<S>(socket: S, router: Router, peer: Option<PeerCertificates>, watcher: Watcher)
+/// Answers the requests on one connection, in HTTP/1.1 or HTTP/2. Each has `peer` among its extensions.
+async fn converse<S, P>(socket: S, router: Router, peer: Option<P>, watcher: Watcher)
 where
+    P: Clone + Send + Sync + 'static,
     S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
 {
     let service = router.map_request(move |mut request: http::Request<hyper::body::Incoming>| {

@@ -1,0 +1,1 @@
+//! The controllers of events, sessions, claims and sets.

@@ -1,0 +1,1 @@
+//! Scenario folders, their lint, rosters and progress reports.

@@ -1,0 +1,1 @@
+//! Makes and removes lab machines: pods, Terraform and external provisioners.

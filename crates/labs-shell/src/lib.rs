@@ -1,0 +1,1 @@
+//! Terminals, web services, desktops and task checks on lab machines.
