@@ -39,8 +39,8 @@ pub use object::{ObjectKey, ParseError, Raw};
 pub use resource::{Resource, Scope};
 pub use rights::Rights;
 pub use server::{
-    AggregatedApi, Certificates, Endpoint, FailurePolicy, Hook, HookKind, PeerCertificates, Registration, SelfMade,
-    TlsOptions, TlsServer, serve_http,
+    AggregatedApi, CertificateFiles, Certificates, Endpoint, FailurePolicy, Hook, HookKind, PeerCertificates,
+    Registration, SelfMade, TlsOptions, TlsServer, serve_http,
 };
 pub use shutdown::Shutdown;
 pub use watch::{Store, Subscriber, Watch, Watches};

@@ -94,18 +94,21 @@ impl Certificates {
         Ok(certificates)
     }
 
-    /// Reads `tls.crt`, `tls.key` and `ca.crt` from `folder`, and again whenever they change. Without `ca.crt`,
-    /// clients are told to trust `tls.crt` itself.
-    pub async fn from_folder(folder: impl Into<PathBuf>, shutdown: &Shutdown) -> anyhow::Result<Self> {
-        let folder = folder.into();
-        let context = format!("cannot use the certificate in `{}`", folder.display());
-        let certificates = read_folder(&folder).await.and_then(|files| Self::new(&files)).context(context.clone())?;
+    /// Like [`from_files`](Self::from_files), for a folder that a TLS Secret is mounted on.
+    pub async fn from_folder(folder: impl AsRef<Path>, shutdown: &Shutdown) -> anyhow::Result<Self> {
+        Self::from_files(CertificateFiles::in_folder(folder.as_ref()), shutdown).await
+    }
+
+    /// Reads `files`, and again whenever they change.
+    pub async fn from_files(files: CertificateFiles, shutdown: &Shutdown) -> anyhow::Result<Self> {
+        let context = format!("cannot use the certificate `{}`", files.certificate.display());
+        let certificates = files.read().await.and_then(|material| Self::new(&material)).context(context.clone())?;
         let updated = certificates.clone();
         shutdown.spawn_cancellable(async move {
             let mut failing = false;
             loop {
                 tokio::time::sleep(FOLDER_POLL).await;
-                let outcome = read_folder(&folder).await.and_then(|files| updated.install(&files));
+                let outcome = files.read().await.and_then(|material| updated.install(&material));
                 if let (Err(error), false) = (&outcome, failing) {
                     tracing::warn!("{context}, so the last good one stays in use: {error:#}");
                 }
@@ -175,21 +178,42 @@ fn load(material: &Material) -> anyhow::Result<Arc<CertifiedKey>> {
     Ok(Arc::new(CertifiedKey::from_der(chain, key, &provider).context("`tls.key` is not a usable key for `tls.crt`")?))
 }
 
-async fn read_folder(folder: &Path) -> anyhow::Result<Material> {
-    let read = async |name: &str| {
-        let text = tokio::fs::read_to_string(folder.join(name)).await?;
-        std::io::Result::Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
-    };
-    let certificate = read("tls.crt").await.context("cannot read `tls.crt`")?;
-    let key = read("tls.key").await.context("cannot read `tls.key`")?;
-    let bundle = match read("ca.crt").await {
-        Ok(bundle) if !bundle.trim().is_empty() => bundle,
-        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error).context("cannot read `ca.crt`"),
-        _ => certificate.clone(),
-    };
-    // The bundle is published, and some tools save the key in the certificate's file.
-    ensure!(!bundle.contains("PRIVATE KEY"), "a certificate's file holds a private key; keep that in `tls.key` alone");
-    Ok(Material { bundle, certificate, key, authority_key: String::new() })
+/// Where a certificate that others issue is kept, in PEM.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CertificateFiles {
+    /// The chain.
+    pub certificate: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
+    /// The authorities. If there is no such file, clients are told to trust the chain itself.
+    pub authorities: PathBuf,
+}
+
+impl CertificateFiles {
+    /// `tls.crt`, `tls.key` and `ca.crt`.
+    pub fn in_folder(folder: &Path) -> Self {
+        Self { certificate: folder.join("tls.crt"), key: folder.join("tls.key"), authorities: folder.join("ca.crt") }
+    }
+
+    async fn read(&self) -> anyhow::Result<Material> {
+        let read = async |path: &Path| {
+            let text = tokio::fs::read_to_string(path).await?;
+            std::io::Result::Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+        };
+        let cannot_read = |path: &Path| format!("cannot read `{}`", path.display());
+        let certificate = read(&self.certificate).await.with_context(|| cannot_read(&self.certificate))?;
+        let key = read(&self.key).await.with_context(|| cannot_read(&self.key))?;
+        let bundle = match read(&self.authorities).await {
+            Ok(bundle) if !bundle.trim().is_empty() => bundle,
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return Err(error).context(cannot_read(&self.authorities));
+            }
+            _ => certificate.clone(),
+        };
+        // The bundle is published, and some tools save the key in the certificate's file.
+        ensure!(!bundle.contains("PRIVATE KEY"), "a certificate's file holds a private key; keep that in its own file");
+        Ok(Material { bundle, certificate, key, authority_key: String::new() })
+    }
 }
 
 /// Brings the Secret up to date, and returns what it then holds.

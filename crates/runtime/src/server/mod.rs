@@ -26,7 +26,7 @@ use tokio::{
 use tower::ServiceExt as _;
 
 pub use self::{
-    certificates::{Certificates, SelfMade},
+    certificates::{CertificateFiles, Certificates, SelfMade},
     registration::{AggregatedApi, Endpoint, FailurePolicy, Hook, HookKind, Registration},
     tls::{PeerCertificates, TlsOptions, TlsServer},
 };
