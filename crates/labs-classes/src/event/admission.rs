@@ -1,0 +1,149 @@
+//! Whether an event's spec is accepted: it must make sense, and its pod machines must have room.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use roadstead_api::Reservation;
+use roadstead_api::hobbyfarm::names::{ACCESS_CODE_LABEL, EVENT_LABEL};
+use roadstead_api::hobbyfarm::{ScheduledEvent, ScheduledEventSpec};
+use roadstead_api::names::CLUSTER_LABEL;
+use roadstead_labs_core::machines::{MachineConfig, Provisioner};
+use roadstead_labs_core::{Meta as _, Records};
+use roadstead_runtime::Watch;
+
+use super::booking::{self, Answer, Rooms};
+use super::calendar::{Calendar, Stage};
+use super::children::{Parent, required};
+use super::status::{INVALID, REFUSED, Verdict};
+use super::{apply, reservations_of};
+use crate::controller::{Controller, Task, later, until};
+use crate::set::MOST_MACHINES;
+use crate::{Booking, names};
+
+/// How soon a Reservation that could not be written is tried again.
+const AFTER_FAILURE: Duration = Duration::from_secs(15);
+/// A table does not say when its kind appears. Looking costs no call.
+const WHILE_UNSERVED: Duration = Duration::from_secs(2);
+/// A ledger's webhook that is down can take longer to fail than an organiser is kept waiting.
+const WRITE_DEADLINE: Duration = Duration::from_secs(5);
+
+/// The condition `Booked`, or nothing while the ledger is waited for. `accepted` is the spec in force.
+pub(super) async fn decide(
+    controller: &Controller,
+    event: &ScheduledEvent,
+    accepted: Option<&ScheduledEventSpec>,
+    now: Timestamp,
+) -> Option<Verdict> {
+    let Controller { records, options, .. } = controller;
+    let (existing, wake) = (reservations_of(records, event.name()), Task::Event(event.name().to_owned()));
+    let is_served = records.reservations.watch().is_some_and(Watch::is_served);
+    let can_book = is_served && options.booking != Booking::Off;
+    let bookable = |rooms: Rooms| if can_book { rooms } else { Rooms::new() };
+
+    let wanted = needs(controller, event, &event.spec, now);
+    let kept = accepted.map(|spec| needs(controller, event, spec, now).unwrap_or_else(|_| as_they_are(&existing)));
+    let kept = kept.unwrap_or_default();
+    let (answer, aims) = match &wanted {
+        Ok(wanted) => booking::review(wanted, &kept, &existing, options.lead),
+        Err(_) => (Answer::Undecided, kept),
+    };
+    let changes = Parent { event, spec: &event.spec }.reservations(&existing, &bookable(aims));
+    let reservations = records.reservations.through(&records.hub.with_deadline(WRITE_DEADLINE));
+    let failure = apply(&reservations, changes).await.err();
+    if let Some(error) = &failure {
+        tracing::debug!(event = event.name(), "cannot write a Reservation: {error}");
+        let delay = if error.is_conflict() { Duration::from_millis(50) } else { AFTER_FAILURE };
+        controller.wake_after(wake.clone(), delay);
+    }
+
+    let wanted = match wanted {
+        Ok(wanted) => wanted,
+        Err(problem) => return Some(Verdict::no(INVALID, problem)),
+    };
+    let unanswered = |why: &str| match options.booking {
+        Booking::Required => Verdict::no(REFUSED, format!("{why}, and booking is required: run the component `queue`")),
+        Booking::Auto | Booking::Off => Verdict::yes("NoLedger", format!("{why}, so the event goes ahead unbooked")),
+    };
+    Some(match (answer, failure) {
+        _ if wanted.is_empty() => Verdict::yes("NoPodMachines", "there are no pod machines to book room for"),
+        _ if options.booking == Booking::Off => unanswered("booking is off"),
+        _ if !is_served => {
+            controller.wake_after(wake, WHILE_UNSERVED);
+            unanswered("the hub has no Reservations")
+        }
+        (Answer::Confirmed, _) => {
+            Verdict::yes("Confirmed", booking::risk(&existing).unwrap_or_else(|| "the room is booked".to_owned()))
+        }
+        (Answer::Refused(why), _) => Verdict::no(REFUSED, why),
+        (Answer::Undecided, Some(error)) if error.is_invalid() || error.is_forbidden() => {
+            Verdict::no(INVALID, format!("its Reservation is not accepted: {error}"))
+        }
+        (Answer::Undecided, _) => {
+            let asked = controller.event_memory.lock().asked(event, wanted, now);
+            let deadline = later(asked, options.booking_patience);
+            if now < deadline {
+                controller.wake_after(wake, until(deadline));
+                return None;
+            }
+            unanswered("no ledger has decided its Reservation")
+        }
+    })
+}
+
+fn as_they_are(existing: &[Arc<Reservation>]) -> Rooms {
+    existing.iter().map(|it| (it.label(CLUSTER_LABEL).to_owned(), it.spec.clone())).collect()
+}
+
+/// The room that a spec needs from now on, or what is wrong with it.
+fn needs(
+    controller: &Controller,
+    event: &ScheduledEvent,
+    spec: &ScheduledEventSpec,
+    now: Timestamp,
+) -> Result<Rooms, String> {
+    let calendar = Calendar::new(spec, controller.options.lead).map_err(|error| error.to_string())?;
+    if calendar.stage(now) == Stage::Over {
+        return Ok(Rooms::new());
+    }
+    check_names(event.name(), spec)?;
+    check_code_is_free(&controller.records, event.name(), &spec.access_code.to_lowercase())?;
+    let mut pods = Vec::new();
+    for (environment, template, count) in required(spec) {
+        let at_fault = |error| format!("`required_vms` has `{template}` in `{environment}`, but {error}");
+        let count = u32::try_from(count).ok().filter(|_| count <= MOST_MACHINES);
+        let count = count.ok_or_else(|| at_fault(format!("more than {MOST_MACHINES} cannot be made")))?;
+        let config = MachineConfig::of(&controller.records, environment, template).map_err(|it| at_fault(it.0))?;
+        if config.provisioner == Provisioner::Pod {
+            pods.push((config.pod_shape().map_err(|it| at_fault(it.0))?, count));
+        }
+    }
+    match booking::rooms(&calendar.booked_times(), &spec.queue_name, pods) {
+        Err(_) if controller.options.booking == Booking::Off => Ok(Rooms::new()),
+        rooms => rooms,
+    }
+}
+
+fn check_names(event: &str, spec: &ScheduledEventSpec) -> Result<(), String> {
+    const RULE: &str = "at most 63 letters, digits, dots and dashes, with a letter or digit at each end";
+    if !names::is_name(&spec.access_code.to_lowercase()) {
+        return Err(format!("`access_code` must have {RULE}"));
+    }
+    let labels = [("the event's name", event), ("`restricted_bind_value`", &spec.restricted_bind_value)];
+    let environments = spec.required_vms.keys().map(|name| ("each environment in `required_vms`", name.as_str()));
+    let templates = required(spec).map(|(_, name, _)| ("each template in `required_vms`", name));
+    match labels.into_iter().chain(environments).chain(templates).find(|(_, value)| !names::is_label_value(value)) {
+        Some((what, _)) => Err(format!("{what} is used as a label, so it must have {RULE}")),
+        None => Ok(()),
+    }
+}
+
+fn check_code_is_free(records: &Records, event: &str, code: &str) -> Result<(), String> {
+    let mut holders =
+        records.access_codes.get(code).into_iter().chain(records.access_codes.labelled(ACCESS_CODE_LABEL, code));
+    match holders.find(|it| it.label(EVENT_LABEL) != event).as_deref().map(|it| it.label(EVENT_LABEL)) {
+        None => Ok(()),
+        Some("") => Err("an AccessCode of no event has this `access_code`: choose another, or delete it".to_owned()),
+        Some(other) => Err(format!("event `{other}` has this `access_code`: choose another, or delete that event")),
+    }
+}
