@@ -1,0 +1,108 @@
+//! Finds what a learner would stumble on, before one does.
+
+mod quiz;
+mod settings;
+mod step;
+
+use std::collections::BTreeSet;
+
+use crate::finding::{quoted, unknown};
+use crate::folder::{CONTENT, Files, Folder, MOST_BYTES, Page};
+use crate::{Finding, Place};
+
+/// A folder, and what is wrong with it.
+#[derive(Debug)]
+pub struct Linted {
+    /// What could be read. If there are errors, steps may be missing from it.
+    pub folder: Option<Folder>,
+    /// In order of file and line.
+    pub findings: Vec<Finding>,
+}
+
+impl Linted {
+    /// How many of the findings are errors.
+    pub fn errors(&self) -> usize {
+        self.findings.iter().filter(|finding| finding.is_error()).count()
+    }
+}
+
+/// Reads and checks a scenario's files.
+pub fn lint(files: &Files) -> Linted {
+    let mut findings = Vec::new();
+    let folder = Folder::parse(files, &mut findings);
+    if let Some(folder) = &folder {
+        let names = Names::of(folder);
+        settings::check(folder, &names, &mut findings);
+        folder.pages.iter().for_each(|page| step::check(page, &names, &mut findings));
+        findings.extend(folder.pages.array_windows().filter_map(|[first, second]| misordered(first, second)));
+        findings.extend(oversized(files, folder));
+        if !files.keys().any(|path| path.starts_with(CONTENT)) {
+            findings.push(folder.outline.place("").error("there are no steps; write a file for each in `content/`"));
+        }
+    }
+    findings.sort();
+    findings.dedup();
+    Linted { folder, findings }
+}
+
+/// What the text may name.
+struct Names<'a> {
+    /// The first of the machines, to suggest.
+    shown: Vec<&'a str>,
+    /// All of them, in lower case.
+    machines: BTreeSet<String>,
+    /// Each task after its machine, which is in lower case.
+    tasks: BTreeSet<(String, &'a str)>,
+}
+
+impl<'a> Names<'a> {
+    const MOST_SHOWN: usize = 20;
+
+    fn of(Folder { settings, .. }: &'a Folder) -> Self {
+        let machines = || settings.machines().chain(settings.course_machines.iter().map(String::as_str));
+        let tasks = settings.vm_tasks.iter().flat_map(|it| it.tasks.iter().map(|task| (&it.vm_name, &task.name)));
+        Self {
+            shown: machines().take(Self::MOST_SHOWN).collect(),
+            machines: machines().map(str::to_lowercase).collect(),
+            tasks: tasks.map(|(machine, task)| (machine.to_lowercase(), task.as_str())).collect(),
+        }
+    }
+
+    fn check_machine(&self, name: &str, place: &Place) -> Option<Finding> {
+        let help = "add it to `virtualmachines`, or to `course_machines` if a course brings it";
+        match self.machines.contains(&name.to_lowercase()) {
+            true => None,
+            false if self.shown.is_empty() => Some(place.error(format!("unknown machine {}; {help}", quoted(name)))),
+            false => Some(place.error(unknown("machine", name, &self.shown))),
+        }
+    }
+
+    fn check_task(&self, machine: &str, task: &str, place: &Place) -> Option<Finding> {
+        let machine = machine.to_lowercase();
+        let on_machine = self.tasks.range((machine.clone(), "")..).take_while(|(it, _)| *it == machine);
+        let known: Vec<_> = on_machine.take(Self::MOST_SHOWN).map(|(_, task)| *task).collect();
+        (!self.tasks.contains(&(machine, task))).then(|| place.error(unknown("task", task, &known)))
+    }
+}
+
+/// Among equal weights the names decide, letter by letter, which puts `step-10` before `step-2`.
+fn misordered(first: &Page, second: &Page) -> Option<Finding> {
+    let stem_and_number = |page: &Page| {
+        let name = page.start.file.to_string_lossy();
+        let (stem, rest) = name.split_at(name.find(|it: char| it.is_ascii_digit())?);
+        Some((stem.to_owned(), rest.split(|it: char| !it.is_ascii_digit()).next()?.parse::<u64>().ok()?))
+    };
+    let (one, other) = (stem_and_number(first)?, stem_and_number(second)?);
+    (first.weight == second.weight && one.0 == other.0 && one.1 > other.1).then(|| {
+        let message = format!("this step comes before `{}`; give each a `weight`", second.start.file.display());
+        Place::new(&first.start.file, 1).warning(message)
+    })
+}
+
+fn oversized(files: &Files, folder: &Folder) -> Option<Finding> {
+    let place = folder.outline.place("");
+    let steps: usize = folder.pages.iter().map(|page| page.title.len() + page.content.len()).sum();
+    let size = steps + files.get(&place.file).map_or(0, Vec::len);
+    let message = format!("the scenario has {} KiB of text, and the most is {}", size.div_ceil(1024), MOST_BYTES >> 10);
+    (size > MOST_BYTES).then(|| place.error(message))
+}
