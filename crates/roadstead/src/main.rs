@@ -43,6 +43,9 @@ enum Command {
     Simulate(commands::simulate::Args),
     /// Log in to a node through the jump host, or list and cut live connections
     Ssh(Box<commands::ssh::Args>),
+    /// Write, check and test scenarios, and look after a class's learners
+    #[command(subcommand)]
+    Lab(commands::lab::Command),
     /// Add, list and remove the clusters of the fleet
     #[command(subcommand)]
     Cluster(commands::cluster::Command),
@@ -92,6 +95,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Quota(args) => block_on(commands::quota::run(args)),
         Command::Simulate(args) => commands::simulate::run(&args),
         Command::Ssh(args) => block_on(commands::ssh::run(*args)),
+        Command::Lab(command) => block_on(commands::lab::run(command)),
         Command::Cluster(command) => block_on(commands::cluster::run(command)),
         Command::Run(settings) => block_on(controller::run(*settings)),
         Command::Compat(command) => block_on(commands::compat::run(command)),

@@ -9,6 +9,7 @@ pub mod crds;
 pub mod demo;
 mod flags;
 pub mod jobs;
+pub mod lab;
 pub mod logs;
 pub mod quota;
 pub mod rbac;
