@@ -41,10 +41,13 @@ pub enum Program {
     CniPlugins,
     /// `coredns`.
     CoreDns,
+    /// `tofu`, which no cluster needs. See [`HostImage::opentofu`](crate::HostImage::opentofu).
+    OpenTofu,
 }
 
 impl Program {
-    pub(crate) const ALL: [Self; 9] = [
+    /// What clusters with containers run.
+    pub(crate) const FOR_CONTAINERS: [Self; 9] = [
         Self::Etcd,
         Self::ApiServer,
         Self::ControllerManager,
@@ -79,6 +82,7 @@ impl Program {
             Self::Kubectl => (&CLIENT, "bin/kubectl"),
             Self::CniPlugins => (&CNI_PLUGINS, "lib/cni"),
             Self::CoreDns => (&COREDNS, "bin/coredns"),
+            Self::OpenTofu => (&OPENTOFU, "bin/tofu"),
         }
     }
 }
@@ -122,6 +126,11 @@ const COREDNS: Package = Package {
     file: "coredns-1.8.4-ha8f183a_0.tar.bz2",
     bytes: 13_820_267,
     sha256: "c08a38880c25d4e5ac2be81f308530d3be55a25b7ee6cbeea67552a449273c7e",
+};
+const OPENTOFU: Package = Package {
+    file: "opentofu-1.11.5-ha770c72_0.conda",
+    bytes: 28_523_633,
+    sha256: "e960bb0f76a530a78c50a36f9e4cbfc69c64dcf2162382a1d250afa7f8dca27b",
 };
 
 /// The folder that holds the fetched programs.
@@ -222,7 +231,8 @@ impl Package {
     fn unpack(&self, scratch: &Path, folder: &Path) -> Result<()> {
         let (whole, kept) = (scratch.join("whole"), scratch.join("kept"));
         rattler_package_streaming::fs::extract(&scratch.join(self.file), &whole)?;
-        for (_, path) in Program::ALL.map(Program::source).into_iter().filter(|(package, _)| *package == self) {
+        let sources = Program::FOR_CONTAINERS.into_iter().chain([Program::OpenTofu]).map(Program::source);
+        for (_, path) in sources.filter(|(package, _)| *package == self) {
             let target = kept.join(path);
             fs::create_dir_all(target.parent().unwrap_or(&kept))?;
             fs::rename(whole.join(path), target).with_context(|| format!("the package has no `{path}`"))?;

@@ -65,7 +65,7 @@ impl Sandbox {
         options.nodes = Some(nodes);
         options.dir = folder.path().to_owned();
         programs::fetch_all(match nodes {
-            Nodes::Containers => &Program::ALL,
+            Nodes::Containers => &Program::FOR_CONTAINERS,
             Nodes::Simulated => &[Program::Etcd, Program::ApiServer, Program::Kubectl],
         })
         .await?;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tar::{Builder, EntryType};
 
 use super::image::{self, Blob};
+use crate::Program;
 
 /// BusyBox, and on top of it files of this machine, each at the path that it has here.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +31,13 @@ pub struct HostImage {
 }
 
 impl HostImage {
+    /// The image `opentofu`, with `tofu` on its path and no provider but the built-in one. The first call fetches it.
+    pub async fn opentofu() -> Result<Self> {
+        let tofu = Program::OpenTofu.fetch().await?;
+        let links = [("/bin/tofu".into(), tofu.clone())].into();
+        Ok(Self { name: "opentofu".to_owned(), programs: vec![tofu], links, ..Self::default() })
+    }
+
     pub(super) fn layer(&self) -> Result<Blob> {
         let assemble = || -> Result<Blob> {
             let mut layer = image::busybox_files(&self.users)?;

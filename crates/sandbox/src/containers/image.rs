@@ -86,8 +86,9 @@ pub(super) fn busybox_files(users: &BTreeMap<String, u32>) -> Result<Builder<Vec
     let commands = String::from_utf8(Command::new(path).arg("--list").output()?.stdout)?;
 
     let mut layer = Builder::new(Vec::new());
+    // Any user may pass through root's home, since a host image may have its programs in root's cache.
     for (folder, mode) in
-        [("bin", 0o755), ("etc", 0o755), ("root", 0o700), ("tmp", 0o1777), ("usr", 0o755), ("var", 0o755)]
+        [("bin", 0o755), ("etc", 0o755), ("root", 0o711), ("tmp", 0o1777), ("usr", 0o755), ("var", 0o755)]
     {
         layer.append_data(&mut header(EntryType::Directory, mode, 0), folder, &[][..])?;
     }
