@@ -9,13 +9,13 @@ use anyhow::{Context as _, Result};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
+use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use roadstead_api::names::{HUB_LABEL, PART_OF_LABEL, PART_OF_VALUE, PLACEHOLDER_PRIORITY_CLASS};
 use roadstead_runtime::{Connection, ObjectKey, Propagation, Resource, Rights, Scope};
 use serde_json::{Value, json};
 
 use super::{AGGREGATION_LABEL, ensure_namespace, poll};
-use crate::{hold, workload_rights};
+use crate::{MANAGE, hold, workload_rights};
 
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
 
@@ -31,6 +31,9 @@ fn member_rights() -> Rights {
         .allow_group("networking.k8s.io", &["ingresses"], &["get", "list", "watch", "create", "update", "delete"])
         .allow_group("discovery.k8s.io", &["endpointslices"], &["list", "watch", "create", "update", "delete"])
         .allow_group("", &["pods/exec", "pods/attach", "pods/portforward"], &["get", "create"])
+        // Lab machines' homes, and what keeps learners apart.
+        .allow_group("", &["persistentvolumeclaims"], MANAGE)
+        .allow_group("networking.k8s.io", &["networkpolicies"], MANAGE)
 }
 
 pub(super) struct Account<'a> {
@@ -47,8 +50,7 @@ impl Account<'_> {
     pub(super) async fn make(&self, namespace: &str) -> Result<Value> {
         let name = self.name();
         let in_namespace = ObjectKey::new(namespace, &name);
-        ensure_namespace(self.member, namespace).await.context("cannot create the account's namespace")?;
-        self.apply(&Resource::SERVICE_ACCOUNTS, &in_namespace, json!({"automountServiceAccountToken": false})).await?;
+        self.create(&in_namespace).await?;
 
         // Two roles, so that the fixed rights hold at once and do not wait for the aggregation controller.
         let selector = json!({"matchLabels": {AGGREGATION_LABEL: "true"}});
@@ -69,26 +71,54 @@ impl Account<'_> {
         let class = ObjectKey::cluster(PLACEHOLDER_PRIORITY_CLASS);
         let applied = self.member.apply(&Resource::PRIORITY_CLASSES, &class, hold::priority_class()).await;
         applied.with_context(|| format!("cannot write PriorityClass `{class}` in the member"))?;
+        self.user(&in_namespace).await
+    }
 
+    /// Makes or updates a second account, which can only open streams to the pods of its `namespace`. Returns its key,
+    /// and a kubeconfig's `user` for it.
+    pub(super) async fn make_for_shell(&self, namespace: &str) -> Result<(ObjectKey, Value)> {
+        let key = ObjectKey::new(namespace, format!("{}-shell", self.name()));
+        self.create(&key).await?;
+        // A WebSocket begins as a GET, and newer API servers ask for `create` too.
+        let rights = Rights::new().allow_group("", &["pods/exec", "pods/portforward"], &["get", "create"]);
+        self.apply(&Resource::of::<Role>(), &key, json!({"rules": rights.cluster})).await?;
+        let binding = json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": key.name},
+            "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": key.name}],
+        });
+        self.apply(&Resource::of::<RoleBinding>(), &key, binding).await?;
+        let user = self.user(&key).await?;
+        Ok((key, user))
+    }
+
+    async fn create(&self, account: &ObjectKey) -> Result<()> {
+        ensure_namespace(self.member, &account.namespace).await.context("cannot create the account's namespace")?;
+        self.apply(&Resource::SERVICE_ACCOUNTS, account, json!({"automountServiceAccountToken": false})).await
+    }
+
+    /// Has the member issue a long-lived token.
+    async fn user(&self, account: &ObjectKey) -> Result<Value> {
         let token_request = json!({
-            "metadata": {"annotations": {"kubernetes.io/service-account.name": name}},
+            "metadata": {"annotations": {"kubernetes.io/service-account.name": account.name}},
             "type": "kubernetes.io/service-account-token",
         });
-        self.apply(&Resource::SECRETS, &in_namespace, token_request).await?;
+        self.apply(&Resource::SECRETS, account, token_request).await?;
         let token = poll(TOKEN_WAIT, async || {
-            let secret: Secret = self.member.get(&Resource::SECRETS, &in_namespace).await?.parse()?;
+            let secret: Secret = self.member.get(&Resource::SECRETS, account).await?.parse()?;
             secret.data.and_then(|mut data| data.remove("token")).with_context(|| {
-                format!("Secret `{in_namespace}` was given no token; check that the member's controller manager runs")
+                format!("Secret `{account}` was given no token; check that the member's controller manager runs")
             })
         });
         Ok(json!({"token": String::from_utf8_lossy(&token.await?.0)}))
     }
 
-    /// Deletes the account wherever it was made, and says whether there was one. Its namespace stays.
+    /// Deletes the accounts wherever they were made, and says whether there was one. Their namespaces stay.
     pub(super) async fn delete(&self) -> Result<bool> {
         let kinds = [
             Resource::of::<ClusterRoleBinding>(),
             Resource::of::<ClusterRole>(),
+            Resource::of::<RoleBinding>(),
+            Resource::of::<Role>(),
             Resource::SECRETS,
             Resource::SERVICE_ACCOUNTS,
         ];

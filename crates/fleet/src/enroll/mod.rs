@@ -4,6 +4,7 @@
 //! be repeated, so a run that was cut short is mended by running it again.
 
 mod account;
+mod shell;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use self::account::Account;
+pub use self::shell::{ShellAccess, add_shell};
 use crate::{FINALIZER, IDENTITY_KEY, identify, version};
 
 /// The namespace in a member that holds the hub's account and its placeholders, unless another is chosen.
@@ -76,7 +78,7 @@ pub struct Removal {
 /// What [`remove`] deleted beside the MemberCluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Removed {
-    /// The Secret that [`add`] made. One that an administrator made is kept.
+    /// The Secrets that [`add`] and [`add_shell`] made. One that an administrator made is kept.
     pub secret_deleted: bool,
     /// The hub's account in the member.
     pub account_deleted: bool,
@@ -229,7 +231,7 @@ impl Registration {
     }
 }
 
-/// A kubeconfig Secret that [`add`] made.
+/// A kubeconfig Secret that [`add`] or [`add_shell`] made.
 struct MadeSecret {
     key: ObjectKey,
     uid: String,

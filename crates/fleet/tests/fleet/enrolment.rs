@@ -1,8 +1,9 @@
 //! Adding a member, and what its account may do.
 
+use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use roadstead_fleet::enroll::{self, AGGREGATION_LABEL, DEFAULT_ACCOUNT_NAMESPACE, Enrolment};
-use roadstead_runtime::{ObjectKey, Resource};
+use roadstead_runtime::{ClientOptions, Connection, ObjectKey, Resource, Trust};
 use serde_json::{Value, json};
 
 use crate::world::{World, eventually};
@@ -63,8 +64,8 @@ pub async fn the_account_can_do_what_it_needs_and_no_more(world: &World) {
         assert_eq!(review["status"]["allowed"], expected, "{attributes}");
     }
     // Ray's kinds are allowed but not served, and DaemonSets the other way round.
-    let expected = "ConfigMap Deployment.apps EndpointSlice.discovery.k8s.io Ingress.networking.k8s.io Job.batch Pod \
-                    ReplicaSet.apps Secret Service StatefulSet.apps";
+    let expected = "ConfigMap Deployment.apps EndpointSlice.discovery.k8s.io Ingress.networking.k8s.io Job.batch \
+                    NetworkPolicy.networking.k8s.io PersistentVolumeClaim Pod ReplicaSet.apps Secret Service StatefulSet.apps";
     assert_eq!(Vec::from_iter(east.kinds().iter().cloned()).join(" "), expected);
 }
 
@@ -82,6 +83,35 @@ pub async fn running_it_again_updates(world: &World) {
 
     let error = enroll::add(&world.hub, &world.member, &world.enrolment("west")).await.unwrap_err();
     assert!(error.to_string().contains("added as `east`"), "{error}");
+}
+
+pub async fn the_shell_can_only_open_streams_in_its_namespace(world: &World) {
+    for (name, member, expected) in
+        [("west", &world.member, "there is no member `west`"), ("east", &world.hub, "leads to another cluster")]
+    {
+        let error = enroll::add_shell(&world.hub, member, name, "labs").await.unwrap_err();
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+    let access = enroll::add_shell(&world.hub, &world.member, "east", "labs").await.unwrap();
+    assert_eq!(access.secret, ObjectKey::new("labs", "roadstead-shell-east"));
+    assert_eq!(enroll::add_shell(&world.hub, &world.member, "east", "labs").await.unwrap(), access);
+
+    let secret: Secret = world.hub.get(&Resource::SECRETS, &access.secret).await.unwrap().parse().unwrap();
+    let kubeconfig = String::from_utf8(secret.data.unwrap().remove("kubeconfig").unwrap().0).unwrap();
+    let shell = Connection::from_kubeconfig(&kubeconfig, Trust::Tenant, ClientOptions::default()).await.unwrap();
+    for (namespace, verb, resource, subresource, expected) in [
+        ("labs", "get", "pods", "exec", true),
+        ("labs", "create", "pods", "portforward", true),
+        ("labs", "create", "pods", "", false),
+        ("labs", "get", "secrets", "", false),
+        ("default", "create", "pods", "exec", false),
+    ] {
+        let attributes =
+            json!({"namespace": namespace, "verb": verb, "resource": resource, "subresource": subresource});
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let review: Value = shell.post_json(path, json!({"spec": {"resourceAttributes": attributes}})).await.unwrap();
+        assert_eq!(review["status"]["allowed"], expected, "{attributes}");
+    }
 }
 
 pub async fn an_administrator_can_add_kinds(world: &World) {

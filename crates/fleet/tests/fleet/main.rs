@@ -16,6 +16,7 @@ async fn the_life_of_a_member() {
     enrolment::mistakes_are_refused_before_anything_is_made(&world).await;
     enrolment::the_account_can_do_what_it_needs_and_no_more(&world).await;
     enrolment::running_it_again_updates(&world).await;
+    enrolment::the_shell_can_only_open_streams_in_its_namespace(&world).await;
     enrolment::an_administrator_can_add_kinds(&world).await;
     membership::a_broken_member_says_why_and_stalls_nothing(&world).await;
     membership::credentials_are_rotated_without_an_outage(&world).await;
