@@ -87,7 +87,9 @@ impl Snapshot {
             }
             if past.losses >= MOST_LOSSES {
                 let why = past.trouble.unwrap_or_default();
-                return Need::Mending(format!("`{seat}` was lost {MOST_LOSSES} times in a row; last, {why}"));
+                return Need::Mending(format!(
+                    "start a new session: `{seat}` was lost {MOST_LOSSES} times in a row; last, {why}"
+                ));
             }
             rests_until = rests_until.max(Some(past.rests_until).filter(|time| now < *time));
             wants.push(Want {

@@ -107,7 +107,7 @@ fn needs(
         return Ok(Rooms::new());
     }
     check_names(event.name(), spec)?;
-    check_code_is_free(&controller.records, event.name(), &spec.access_code.to_lowercase())?;
+    check_code_is_free(&controller.records, event.name(), &spec.access_code)?;
     let mut pods = Vec::new();
     for (environment, template, count) in required(spec) {
         let at_fault = |error| format!("`required_vms` has `{template}` in `{environment}`, but {error}");
@@ -138,7 +138,8 @@ fn check_names(event: &str, spec: &ScheduledEventSpec) -> Result<(), String> {
     }
 }
 
-fn check_code_is_free(records: &Records, event: &str, code: &str) -> Result<(), String> {
+pub(super) fn check_code_is_free(records: &Records, event: &str, code: &str) -> Result<(), String> {
+    let code = &code.to_lowercase();
     let mut holders =
         records.access_codes.get(code).into_iter().chain(records.access_codes.labelled(ACCESS_CODE_LABEL, code));
     match holders.find(|it| it.label(EVENT_LABEL) != event).as_deref().map(|it| it.label(EVENT_LABEL)) {

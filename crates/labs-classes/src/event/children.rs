@@ -37,12 +37,12 @@ pub(super) struct Parent<'a> {
 }
 
 impl Parent<'_> {
-    /// `expires` is absent for an event that repeats without end. An event that is over gets no new code.
+    /// `expires` is absent for an event that repeats without end.
     pub fn code(
         self,
         existing: &[Arc<AccessCode>],
         expires: Option<Timestamp>,
-        is_over: bool,
+        may_create: bool,
     ) -> Vec<Change<AccessCode>> {
         let (spec, name) = (self.spec, self.spec.access_code.to_lowercase());
         let mut others = existing.to_vec();
@@ -60,7 +60,7 @@ impl Parent<'_> {
                 printable: spec.printable,
             };
         });
-        let change = change.filter(|change| !(is_over && matches!(change, Change::Create(_))));
+        let change = change.filter(|change| may_create || !matches!(change, Change::Create(_)));
         change.into_iter().chain(others.into_iter().map(Change::Delete)).collect()
     }
 

@@ -121,7 +121,7 @@ pub(crate) async fn turn(controller: &Controller, name: &str) -> Outcome {
         controller.wake_after(Task::Event(name.to_owned()), until(time));
     }
 
-    let mut made = claim_code(records, Parent { event: &event, spec: &spec }, last_end, stage).await;
+    let mut made = claim_code(records, Parent { event: &event, spec: &spec }, last_end, stage, is_accepted).await;
     if made.is_ok() {
         let accept = |it: &mut ScheduledEvent| it.set_annotation(ACCEPTED_ANNOTATION, json!((it.uid(), &spec)));
         event = records.events.swap(&event, accept).await?;
@@ -171,10 +171,14 @@ async fn claim_code(
     parent: Parent<'_>,
     expires: Option<Timestamp>,
     stage: Stage,
+    is_accepted: bool,
 ) -> Result<(), ApiError> {
     let existing = records.access_codes.labelled(EVENT_LABEL, parent.event.name());
+    // An event that has lost its code to another is told so, and must still be run to its end.
+    let is_free = || admission::check_code_is_free(records, parent.event.name(), &parent.spec.access_code).is_ok();
+    let may_create = stage != Stage::Over && (is_accepted || is_free());
     // One at a time, so that the old code goes only once the new one is there.
-    for change in parent.code(&existing, expires, stage == Stage::Over) {
+    for change in parent.code(&existing, expires, may_create) {
         apply(&records.access_codes, vec![change]).await.map_err(hide_code)?;
     }
     Ok(())

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use roadstead_api::Reservation;
 use roadstead_api::hobbyfarm::names::EVENT_LABEL;
-use roadstead_api::hobbyfarm::{self, from_value, time};
+use roadstead_api::hobbyfarm::{from_value, time};
 use roadstead_api::names::RESERVATION_LABEL;
 use roadstead_api::reservation::Placement;
-use roadstead_api::{Reservation, roadstead};
 use roadstead_labs_classes::{Booking, Options};
 use roadstead_labs_core::Meta as _;
 use serde_json::{Value, json};
 
-use crate::scene::{Scene, create, from_now, install, options, plane};
+use crate::scene::{Scene, create, from_now, options, plane_without_reservations, serve_reservations, shared_plane};
 
 fn pods(count: u32) -> Value {
     json!({"required_vms": {"pods": {"small": count}}})
@@ -131,7 +131,8 @@ async fn with_no_answer_an_event_goes_ahead_and_is_booked_when_one_comes() {
 
 #[tokio::test]
 async fn labs_run_alone_unless_booking_is_required() {
-    let plane = plane(hobbyfarm::crds()).await;
+    // The shared one is held too, or it would have to be started again after this test.
+    let (plane, _shared) = tokio::join!(plane_without_reservations(), shared_plane());
     let mut scenes = Vec::new();
     for (namespace, booking, reason) in [
         ("auto", Booking::Auto, "NoLedger"),
@@ -146,7 +147,7 @@ async fn labs_run_alone_unless_booking_is_required() {
         scenes.push(scene);
     }
     let required = &scenes[2];
-    install(&required.records.hub, roadstead::crds()).await;
+    serve_reservations(&required.records.hub).await;
     decide(required, "class", 1, true, false).await;
     required.condition("class", "Booked", "Confirmed").await;
 }

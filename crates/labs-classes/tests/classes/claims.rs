@@ -84,7 +84,11 @@ async fn machines_that_keep_failing_are_reported_and_a_claim_gives_up() {
     for event in ["made", "pooled"] {
         assert!(scene.condition(event, "Ready", "MachinesFailing").await.message.contains("no such image"));
     }
-    scene.until("the set says why", || scene.records.sets.all()[0].status.message.contains("no such image")).await;
+    scene
+        .until("the set says why", || {
+            scene.records.sets.all().iter().any(|it| it.status.message.contains("no such image"))
+        })
+        .await;
     scene.finish(&session).await;
     scene.condition("made", "Ready", "OnDemand").await;
 }

@@ -140,6 +140,10 @@ async fn what_is_wrong_with_an_event_is_named_and_can_be_mended() {
     scene.condition("template", "Ready", "Running").await;
     scene.records.events.delete(&scene.records.events.get("first").unwrap()).await.unwrap();
     scene.condition("second", "Ready", "Running").await;
+
+    let code = scene.records.access_codes.fresh("template-code").await.unwrap().unwrap();
+    scene.records.access_codes.update(&code, |it| it.set_label(EVENT_LABEL, "")).await.unwrap();
+    assert!(scene.condition("template", "Booked", "Invalid").await.message.contains("AccessCode of no event"));
 }
 
 #[tokio::test]

@@ -41,15 +41,7 @@ impl Scene {
     }
 
     pub async fn idle(namespace: &str) -> Self {
-        static SHARED: Mutex<Weak<ControlPlane>> = Mutex::const_new(Weak::new());
-        let mut shared = SHARED.lock().await;
-        let plane = match shared.upgrade() {
-            Some(plane) => plane,
-            None => plane(crds().into_iter().chain(roadstead_api::roadstead::crds()).collect()).await,
-        };
-        *shared = Arc::downgrade(&plane);
-        drop(shared);
-        Self::on(plane, namespace).await
+        Self::on(shared_plane().await, namespace).await
     }
 
     /// The provisioner serves `lab`, and fails `broken`. Nobody makes the machines of `pods`.
@@ -227,13 +219,32 @@ pub async fn create<K: Kind>(table: &Table<K>, object: Value) -> Arc<K> {
     table.update_status(&created, with_status).await.unwrap().unwrap()
 }
 
-pub async fn plane(crds: Vec<CustomResourceDefinition>) -> Arc<ControlPlane> {
+/// It runs for as long as any test holds it.
+pub async fn shared_plane() -> Arc<ControlPlane> {
+    static SHARED: Mutex<Weak<ControlPlane>> = Mutex::const_new(Weak::new());
+    let mut shared = SHARED.lock().await;
+    if let Some(plane) = shared.upgrade() {
+        return plane;
+    }
+    let plane = plane_without_reservations().await;
+    serve_reservations(&connect(plane.kubeconfig()).await).await;
+    *shared = Arc::downgrade(&plane);
+    plane
+}
+
+pub async fn plane_without_reservations() -> Arc<ControlPlane> {
     let plane = ControlPlane::start(Components::ApiServer).await.unwrap();
-    install(&connect(plane.kubeconfig()).await, crds).await;
+    let needed = crds().into_iter().filter(|crd| crd.spec.group == GROUP).collect();
+    install(&connect(plane.kubeconfig()).await, needed).await;
     Arc::new(plane)
 }
 
-pub async fn install(admin: &Connection, crds: Vec<CustomResourceDefinition>) {
+pub async fn serve_reservations(admin: &Connection) {
+    install(admin, roadstead_api::crds().into_iter().filter(|crd| crd.spec.names.kind == "Reservation").collect())
+        .await;
+}
+
+async fn install(admin: &Connection, crds: Vec<CustomResourceDefinition>) {
     for crd in &crds {
         admin.create(&Resource::CUSTOM_RESOURCE_DEFINITIONS, "", crd).await.unwrap();
     }

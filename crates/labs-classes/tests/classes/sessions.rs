@@ -81,4 +81,10 @@ async fn what_a_crash_left_half_done_is_completed_or_swept() {
 
     records.sessions.delete(&records.sessions.get("bare").unwrap()).await.unwrap();
     scene.until("its machine has followed", || records.machines.get(machine.name()).is_none()).await;
+
+    let metadata = json!({"name": "by-hand", "labels": {EVENT_LABEL: "class"}});
+    create(&records.claims, json!({"metadata": metadata, "spec": {"vm": {"node": {"template": "small"}}}})).await;
+    scene.until("a claim with no session is served", || records.machines.keyed("by-hand").len() == 1).await;
+    records.events.delete(&records.events.get("class").unwrap()).await.unwrap();
+    scene.until("it goes with its event", || records.machines.labelled(EVENT_LABEL, "class").is_empty()).await;
 }
