@@ -1,0 +1,208 @@
+//! The clusters that pod machines can run in, each with a cache of what we have made there.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use parking_lot::RwLock;
+use roadstead_api::names::{HUB, HUB_LABEL, PART_OF_LABEL, PART_OF_VALUE};
+use roadstead_fleet::{Cluster, FleetObserver};
+use roadstead_labs_core::{Meta as _, Records};
+use roadstead_planner::ClusterName;
+use roadstead_runtime::{
+    ApiError, Connection, ObjectKey, Raw, Resource, Scope, Store, Urgency, Watch, Watches, WorkQueue,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::home::{HOME_LABEL, Home};
+use super::policy::{POLICY_LABEL, Policy};
+use super::view::PodView;
+use super::{ROLE_LABEL, pull};
+use crate::Context;
+use crate::controller::Task;
+
+/// A member that falls silent must not keep the workers from the other clusters for long.
+const MEMBER_DEADLINE: Duration = Duration::from_secs(10);
+
+/// One cluster, as reached with one set of credentials.
+pub(super) struct Site {
+    pub(super) name: String,
+    pub(super) connection: Connection,
+    pub(super) pods: Cache<PodView>,
+    pub(super) homes: Cache<Home>,
+    pub(super) policies: Cache<Policy>,
+    /// Held while the policies are written, so that a hundred machines do not each do it.
+    pub(super) guarding: tokio::sync::Mutex<()>,
+    /// For a member, itself and this hub's identity, which marks what is ours there.
+    member: Option<(Arc<Cluster>, String)>,
+}
+
+/// Objects of one kind in a site's labs namespace.
+pub(super) struct Cache<T> {
+    pub(super) resource: Resource,
+    pub(super) watch: Watch,
+    namespace: String,
+    store: Arc<Store<T>>,
+}
+
+impl<T> Cache<T> {
+    pub(super) fn key(&self, name: &str) -> ObjectKey {
+        ObjectKey::new(&self.namespace, name)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<Arc<T>> {
+        self.store.get(&self.key(name))
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = (ObjectKey, Arc<T>)> + use<T> {
+        self.store.objects().into_iter()
+    }
+}
+
+impl Site {
+    /// Whether what the caches show, and what they lack, is true now.
+    pub(super) fn answers(&self) -> bool {
+        self.member().is_none_or(Cluster::is_reachable) && self.watches().all(Watch::is_fresh)
+    }
+
+    /// Why it does not answer.
+    pub(super) fn silence(&self) -> Option<String> {
+        self.member().and_then(Cluster::problem).or_else(|| self.watches().find_map(Watch::failure))
+    }
+
+    pub(super) fn member(&self) -> Option<&Cluster> {
+        self.member.as_ref().map(|(cluster, _)| &**cluster)
+    }
+
+    /// Creates `object` as this hub's, and shows it to `cache`.
+    pub(super) async fn create<T>(&self, cache: &Cache<T>, mut object: Value) -> Result<Raw, ApiError> {
+        object["metadata"]["labels"][PART_OF_LABEL] = PART_OF_VALUE.into();
+        if let Some((_, hub_id)) = &self.member {
+            object["metadata"]["labels"][HUB_LABEL] = hub_id.as_str().into();
+        }
+        let created = self.connection.create(&cache.resource, &cache.namespace, object).await?;
+        cache.watch.assume(&created);
+        Ok(created)
+    }
+
+    fn watches(&self) -> impl Iterator<Item = &Watch> {
+        [&self.pods.watch, &self.homes.watch, &self.policies.watch].into_iter()
+    }
+}
+
+pub(super) struct Sites {
+    /// A member that has no credentials has no site.
+    sites: RwLock<BTreeMap<String, Option<Arc<Site>>>>,
+    hub_id: String,
+    records: Records,
+    work: WorkQueue<Task>,
+}
+
+impl Sites {
+    pub(super) fn start(context: &Context, work: &WorkQueue<Task>) -> Arc<Self> {
+        let hub_id = context.fleet.as_ref().map(|fleet| fleet.hub_id().to_owned()).unwrap_or_default();
+        let (records, work) = (context.records.clone(), work.clone());
+        let sites = Arc::new(Self { sites: RwLock::default(), hub_id, records, work });
+        let hub = sites.open(HUB, context.records.hub.clone(), &context.watches, None);
+        sites.sites.write().insert(HUB.to_owned(), Some(hub));
+        if let Some(fleet) = &context.fleet {
+            fleet.observe(sites.clone());
+        }
+        sites
+    }
+
+    pub(super) fn is_in_fleet(&self, name: &str) -> bool {
+        self.sites.read().contains_key(name)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<Arc<Site>> {
+        self.sites.read().get(name).cloned().flatten()
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Site>> {
+        self.sites.read().values().flatten().cloned().collect()
+    }
+
+    fn open(&self, name: &str, connection: Connection, watches: &Watches, member: Option<&Arc<Cluster>>) -> Arc<Site> {
+        // A hub may be another's member too.
+        let ours = if member.is_some() { format!("{HUB_LABEL}={}", self.hub_id) } else { format!("!{HUB_LABEL}") };
+        let cluster = name.to_owned();
+        let pod_changed = |name: &str, _: Option<&PodView>| {
+            Some(pull::reservation_of(name).map_or_else(|| Task::Machine(name.into()), |it| Task::Pull(it.into())))
+        };
+        let home_changed = |_: &str, home: Option<&Home>| Some(Task::Homes(home?.user()?.to_owned()));
+        let policy_changed = move |_: &str, _: Option<&Policy>| Some(Task::Policies(cluster.clone()));
+        let (homes, policies) = (Resource::of::<PersistentVolumeClaim>(), Resource::of::<NetworkPolicy>());
+        Arc::new(Site {
+            name: name.to_owned(),
+            connection,
+            pods: self.cache(watches, Resource::PODS, format!("{ROLE_LABEL},{ours}"), pod_changed),
+            homes: self.cache(watches, homes, format!("{HOME_LABEL},{ours}"), home_changed),
+            policies: self.cache(watches, policies, POLICY_LABEL.to_owned(), policy_changed),
+            guarding: tokio::sync::Mutex::default(),
+            member: member.map(|cluster| (cluster.clone(), self.hub_id.clone())),
+        })
+    }
+
+    fn cache<T: DeserializeOwned + PartialEq + Send + Sync + 'static>(
+        &self,
+        watches: &Watches,
+        resource: Resource,
+        labels: String,
+        task: impl Fn(&str, Option<&T>) -> Option<Task> + Send + Sync + 'static,
+    ) -> Cache<T> {
+        let (work, namespace) = (self.work.clone(), self.records.namespace.clone());
+        let own = Arc::new(std::sync::OnceLock::<std::sync::Weak<Store<T>>>::new());
+        let seen = own.clone();
+        let store = Store::new(move |key| {
+            let object = seen.get().and_then(|store| store.upgrade()?.get(key));
+            task(&key.name, object.as_deref()).into_iter().for_each(|task| work.add(task, Urgency::Urgent));
+        });
+        own.get_or_init(|| Arc::downgrade(&store));
+        let scope = Scope::all(resource.clone()).in_namespace(&namespace).with_labels(labels);
+        Cache { resource, watch: watches.subscribe(scope, store.clone()), namespace, store }
+    }
+
+    /// Gives a turn to the machines that are in a cluster, or may be about to be.
+    fn stir(&self, cluster: &str) {
+        for machine in self.records.machines.all() {
+            if [cluster, ""].contains(&machine.status.cluster.as_str()) {
+                self.work.add(Task::Machine(machine.name().into()), Urgency::Routine);
+            }
+        }
+        for reservation in self.records.reservations.all() {
+            self.work.add(Task::Pull(reservation.name().into()), Urgency::Routine);
+        }
+    }
+}
+
+impl FleetObserver for Sites {
+    fn joined(&self, cluster: &Arc<Cluster>) {
+        if cluster.is_hub() {
+            return;
+        }
+        let name = cluster.name().as_str();
+        let site = cluster.connection().zip(cluster.watches()).map(|(connection, watches)| {
+            self.open(name, connection.with_deadline(MEMBER_DEADLINE), watches, Some(cluster))
+        });
+        // Dropping a watch waits for its subscriber, so that happens after the lock is released.
+        let _replaced = self.sites.write().insert(name.to_owned(), site);
+        self.stir(name);
+    }
+
+    fn changed(&self, cluster: &Arc<Cluster>) {
+        self.stir(cluster.name().as_str());
+    }
+
+    fn left(&self, name: &ClusterName) {
+        let _removed = self.sites.write().remove(name.as_str());
+        self.stir(name.as_str());
+    }
+
+    fn has_work_on(&self, name: &ClusterName) -> bool {
+        self.get(name.as_str()).is_some_and(|site| site.pods.all().next().is_some())
+    }
+}
