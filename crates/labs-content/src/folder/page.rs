@@ -39,7 +39,7 @@ struct FrontMatter {
     title: Option<String>,
     weight: Option<i64>,
     quiz: String,
-    /// Keeps the outer newlines and the carriage returns of the content.
+    /// Keeps the outer blank lines and the carriage returns of the content.
     verbatim: bool,
 }
 
@@ -55,7 +55,8 @@ impl Page {
             // If the front matter's line ends were changed on the way here, then so were the content's.
             (start, saved.strip_prefix(&text[..body_offset]).unwrap_or(body))
         } else {
-            (start.down(body.len() - body.trim_start_matches('\n').len()), body.trim_matches('\n'))
+            let (above, content) = without_blank_lines(body);
+            (start.down(above), content)
         };
         Some(Self {
             title: front.title.unwrap_or_else(|| file.file_name().unwrap_or_default().to_string_lossy().into_owned()),
@@ -65,6 +66,15 @@ impl Page {
             start,
         })
     }
+}
+
+/// How many blank lines `text` begins with, and what is between those and the ones that it ends with.
+fn without_blank_lines(text: &str) -> (usize, &str) {
+    let used = text.trim_end().len();
+    let text = &text[..text[used..].find('\n').map_or(text.len(), |rest| used + rest)];
+    let above = text.split_inclusive('\n').take_while(|line| line.trim().is_empty());
+    let (lines, bytes) = above.fold((0, 0), |(lines, bytes), line| (lines + 1, bytes + line.len()));
+    (lines, &text[bytes..])
 }
 
 /// The front matter if there is any, and the offset of what follows it.
@@ -103,7 +113,7 @@ fn front_matter(
 pub(super) fn render(title: &str, weight: usize, quiz: &str, content: &str) -> String {
     let quiz = if quiz.is_empty() { String::new() } else { format!("quiz = {}\n", one_line(quiz)) };
     let front = format!("{FENCE}\ntitle = {}\nweight = {weight}\n{quiz}", one_line(title));
-    if content.trim_matches('\n') == content && !content.contains('\r') {
+    if without_blank_lines(content).1 == content && !content.contains('\r') {
         format!("{front}{FENCE}\n\n{content}\n")
     } else {
         format!("{front}verbatim = true\n{FENCE}\n{content}")

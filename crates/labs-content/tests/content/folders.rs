@@ -82,7 +82,7 @@ proptest! {
 fn steps_go_by_weight_and_then_by_name_and_have_defaults() {
     let steps = [
         ("scenario.yml", ""),
-        ("content/b.md", "\n\nsecond last\n\n"),
+        ("content/b.md", "\n \nsecond last\n\t\n "),
         ("content/c.md", "+++\n+++\nlast"),
         ("content/y.md", " +++\n title = 'Ten'\n weight = 10\n +++\n--- a\n+++ b\n+++\n"),
         ("content/z.md", "+++\ntitle = 'Two'\nweight = 2\n+++\n\nfirst\n"),
