@@ -3,6 +3,7 @@
 mod channel;
 mod check;
 mod pod;
+mod process;
 mod ssh;
 
 use std::collections::{BTreeMap, HashMap};
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 use roadstead_api::hobbyfarm::{Task, VirtualMachine};
 use roadstead_labs_core::{Meta as _, Records};
 use roadstead_runtime::{ApiError, ObjectKey, Resource, Shutdown};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 pub(crate) use self::channel::{Channel, Input, Output, Reader, Size, Target, Writer};
@@ -87,6 +88,7 @@ struct Shared {
     pods: pod::Pods,
     checks: PerMachine<Semaphore>,
     check_time: Duration,
+    shutdown: Shutdown,
 }
 
 impl Machines {
@@ -96,13 +98,20 @@ impl Machines {
             checks: PerMachine::default(),
             check_time: options.check_time,
             ssh: ssh::Hosts::new(records.clone(), shutdown.clone(), options.clone()),
-            pods: pod::Pods::new(records, shutdown.clone(), options),
+            pods: pod::Pods::new(records, options),
+            shutdown: shutdown.clone(),
         }))
     }
 
     /// Runs a shell command with no input, and ends it if it takes longer than `limit`.
     pub async fn run(&self, machine: &VirtualMachine, command: &str, limit: Duration) -> Result<Outcome, MachineError> {
-        let mut channel = self.open(machine, Target::Command(command)).await?;
+        // Started in a task, since a command cannot be ended if its caller leaves before its process id has come.
+        let (report, started) = oneshot::channel();
+        let (machines, machine, command) = (self.clone(), machine.clone(), command.to_owned());
+        self.0
+            .shutdown
+            .spawn(async move { drop(report.send(machines.open(&machine, Target::Command(&command)).await)) });
+        let mut channel = started.await.map_err(|_| MachineError::Lost)??;
         timeout(limit, collect(&mut channel.reader)).await.map_err(|_| MachineError::TimedOut(limit))?
     }
 
@@ -119,14 +128,28 @@ impl Machines {
     pub(crate) async fn open(&self, machine: &VirtualMachine, target: Target<'_>) -> Result<Channel, MachineError> {
         // Boxed, since a terminal's task would otherwise keep room for a handshake all its life.
         let opening = Box::pin(async {
-            match machine.status.cluster.as_str() {
-                "" => self.0.ssh.open(machine, target).await,
-                _ => self.0.pods.open(machine, target).await,
+            let channel = self.connect(machine, target).await?;
+            match target {
+                Target::Command(_) => process::track(self, machine, channel).await,
+                Target::Shell(_) if is_pod(machine) => process::track(self, machine, channel).await,
+                Target::Shell(_) | Target::Port(_) => Ok(channel),
             }
         });
         let silent = |_| MachineError::Unreachable(format!("it did not answer within {OPENING_TIME:?}"));
         timeout(OPENING_TIME, opening).await.map_err(silent)?
     }
+
+    /// A command, and a pod's shell, start their output with [`process::ANNOUNCEMENT`].
+    async fn connect(&self, machine: &VirtualMachine, target: Target<'_>) -> Result<Channel, MachineError> {
+        match is_pod(machine) {
+            true => self.0.pods.open(machine, target).await,
+            false => self.0.ssh.open(machine, target).await,
+        }
+    }
+}
+
+fn is_pod(machine: &VirtualMachine) -> bool {
+    !machine.status.cluster.is_empty()
 }
 
 async fn collect(reader: &mut Reader) -> Result<Outcome, MachineError> {

@@ -38,7 +38,6 @@ pub enum Mode {
     Batch,
 }
 
-#[derive(Clone)]
 pub struct Pod {
     pub cluster: Connection,
     pub key: ObjectKey,

@@ -10,11 +10,12 @@ use roadstead_api::hobbyfarm::VirtualMachine;
 use roadstead_labs_core::Records;
 use roadstead_runtime::Shutdown;
 use russh::client::Msg;
-use russh::{ChannelMsg, ChannelOpenFailure, ChannelReadHalf, ChannelWriteHalf, Pty, Sig};
+use russh::{ChannelMsg, ChannelOpenFailure, ChannelReadHalf, ChannelWriteHalf, Pty};
 use tokio::time::timeout;
 
 pub use self::dial::HOST_KEY_ANNOTATION;
 use self::pool::{Lease, Pool, Purpose};
+use super::process::ANNOUNCEMENT;
 use super::{Channel, Input, MachineError, Output, PerMachine, Size, Target};
 use crate::Options;
 
@@ -79,7 +80,8 @@ async fn start(remote: Remote, target: Target<'_>) -> Result<Channel, MachineErr
                 write.request_shell(true).await
             }
             Target::Command(command) => {
-                write.exec(true, command).await?;
+                let script = format!(r#"{ANNOUNCEMENT}; exec "${{SHELL:-sh}}" -c "$0" 2>&1"#);
+                write.exec(true, format!("exec sh -c {} {}", quoted(&script), quoted(command))).await?;
                 write.eof().await
             }
             Target::Port(_) => Ok(()),
@@ -96,6 +98,11 @@ async fn start(remote: Remote, target: Target<'_>) -> Result<Channel, MachineErr
     });
     let output = futures::stream::unfold(remote, |mut remote| async move { Some((remote.next().await?, remote)) });
     Ok(Channel::new(input, output))
+}
+
+/// `text` as one word, for the login shell that sshd gives every command to.
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// An open channel, which is closed when this is dropped.
@@ -117,9 +124,8 @@ impl Remote {
                     return Some(Ok(Output::Data(data)));
                 }
                 ChannelMsg::ExitStatus { exit_status } => self.code = Some(exit_status.into()),
-                ChannelMsg::ExitSignal { .. } => self.code = Some(KILLED),
                 ChannelMsg::Eof if self.purpose == Purpose::Tunnels => return Some(Ok(Output::Exit(0))),
-                ChannelMsg::Close => return Some(Ok(Output::Exit(*self.code.get_or_insert(KILLED)))),
+                ChannelMsg::Close => return Some(Ok(Output::Exit(self.code.unwrap_or(KILLED)))),
                 ChannelMsg::Failure => return Some(Err(MachineError::Refused("sshd would not start it".to_owned()))),
                 _ => {}
             }
@@ -130,16 +136,8 @@ impl Remote {
 impl Drop for Remote {
     fn drop(&mut self) {
         let (write, lease) = (self.write.clone(), self.lease.take());
-        // sshd hangs up on a terminal when its channel closes, but would let a command run on.
-        let must_be_killed = self.purpose == Purpose::Commands && self.code.is_none();
         super::clean_up(&self.shutdown, async move {
-            let closed = timeout(CLOSING_TIME, async {
-                if must_be_killed {
-                    write.signal(Sig::KILL).await?;
-                }
-                write.close().await
-            });
-            let is_closed = matches!(closed.await, Ok(Ok(())));
+            let is_closed = matches!(timeout(CLOSING_TIME, write.close()).await, Ok(Ok(())));
             if let Some(mut lease) = lease {
                 lease.is_sound = is_closed;
             }
