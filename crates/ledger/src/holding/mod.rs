@@ -65,7 +65,7 @@ enum Task {
     /// Brings a node's marks in line with its need.
     Hold(ClusterName, String),
     /// Lifts the gate of the pod with this key and UID, which gets no slot.
-    LetGo(ObjectKey, String),
+    LetGo(ClusterName, ObjectKey, String),
 }
 
 impl Holder {
@@ -99,8 +99,10 @@ pub(crate) fn start(ledger: &Arc<Ledger>, events: Events, shutdown: &Shutdown) {
             async move {
                 match task {
                     Task::Hold(cluster, node) => hold_node(&ledger, &cluster, &node).await,
-                    Task::LetGo(pod, uid) => {
-                        ledger.lift_gate(&ledger.fleet.hub(), (&pod, &uid), RESERVATION_GATE, None).await?;
+                    Task::LetGo(cluster, pod, uid) => {
+                        if let Some(cluster) = ledger.fleet.cluster(cluster.as_str()) {
+                            ledger.lift_gate(&cluster, (&pod, &uid), RESERVATION_GATE, None).await?;
+                        }
                         Ok(None)
                     }
                 }

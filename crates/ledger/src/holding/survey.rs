@@ -22,12 +22,13 @@ const HAND_OVER: Duration = Duration::from_secs(30);
 
 /// A gated pod that has no slot.
 struct Waiter {
+    cluster: ClusterName,
     key: ObjectKey,
     uid: String,
     created: Time,
     reservation: ReservationKey,
     /// The cluster of its reservation's room.
-    cluster: Option<ClusterName>,
+    room: Option<ClusterName>,
 }
 
 /// Surveys for as long as the process leads.
@@ -56,21 +57,22 @@ fn survey(ledger: &Ledger) -> (Vec<Waiter>, Vec<Time>) {
     }
     let mut all = needs_of(&planner.all_held_room());
     let (mut waiters, mut hand_overs) = (Vec::new(), Vec::new());
-    for (key, joiner, seat) in joiners.iter() {
-        if let Some((seat, need)) = seat.and_then(|seat| Some((seat, all.get_mut(HUB)?.get_mut(&seat.node)?))) {
+    for (cluster, key, joiner, seat) in joiners.iter() {
+        if let Some((seat, need)) = seat.and_then(|seat| Some((seat, all.get_mut(cluster)?.get_mut(&seat.node)?))) {
             let ends = Some(seat.since + HAND_OVER).filter(|ends| *ends > now());
             need.awaits_owner |= ends.is_some();
             hand_overs.extend(ends);
             need.gated.extend(joiner.is_gated().then(|| (key.clone(), joiner.uid.clone())));
-        } else if joiner.is_gated() {
+        } else if joiner.is_gated() && joiner.is_ours {
             let reservation = joiner.reservation();
-            let cluster = planner.booking(&reservation).map(|(_, placement)| placement.cluster.clone());
+            let room = planner.booking(&reservation).map(|(_, placement)| placement.cluster.clone());
             waiters.push(Waiter {
+                cluster: cluster.clone(),
                 key: key.clone(),
                 uid: joiner.uid.clone(),
                 created: joiner.created,
                 reservation,
-                cluster,
+                room,
             });
         }
     }
@@ -138,10 +140,10 @@ fn vacancies(held: &HeldNode) -> Vec<(Resources, u32)> {
 /// Tells each waiting pod what it waits for, once, and lets go those that wait for nothing. Returns when to look again.
 fn attend(ledger: &Ledger, events: &Events, waiters: Vec<Waiter>, told: &mut HashMap<String, String>) -> Option<Time> {
     let (before, mut look_again) = (std::mem::take(told), None::<Time>);
-    for Waiter { key, uid, created, reservation, cluster } in waiters {
+    for Waiter { cluster, key, uid, created, reservation, room } in waiters {
         let reservation = object_key(&reservation);
         let (name, gives_up) = (&reservation.name, created + RESERVATION_WAIT);
-        let elsewhere = cluster.filter(|cluster| cluster.as_str() != HUB);
+        let elsewhere = room.filter(|room| *room != cluster);
         let (waits, message) = match (ledger.register.phase(&reservation), elsewhere) {
             (None, _) if now() < gives_up => {
                 look_again = Some(look_again.map_or(gives_up, |at| at.min(gives_up)));
@@ -150,19 +152,22 @@ fn attend(ledger: &Ledger, events: &Events, waiters: Vec<Waiter>, told: &mut Has
             (None, _) => (false, format!("There is no Reservation `{name}`")),
             (Some(Phase::Finished), _) => (false, format!("Reservation `{name}` has finished")),
             (Some(Phase::Pending | Phase::Refused), _) => (true, format!("Reservation `{name}` is not confirmed")),
-            (_, Some(cluster)) => {
-                (true, format!("Reservation `{name}` is on cluster `{cluster}`, where only queued jobs can join it"))
-            }
+            (_, Some(room)) => (true, format!("Reservation `{name}` is on cluster `{room}`, and the pod is not")),
             (Some(Phase::Confirmed), _) => (true, format!("The pod waits for a window of Reservation `{name}`")),
             (Some(Phase::Active), _) => (true, format!("Reservation `{name}` has no free slot that suits the pod")),
         };
         if before.get(&uid) != Some(&message) {
             let pod = ObjectRef::new(&Resource::PODS, &key, &uid);
-            if waits {
-                events.normal(&pod, "WaitingForReservation", &message);
-            } else {
-                events.warning(&pod, "NotReserved", format!("{message}, so the pod is scheduled like any other"));
-                ledger.holder.work.add(Task::LetGo(key, uid.clone()), Urgency::Routine);
+            match waits {
+                // A member's Events can only be read.
+                _ if cluster.as_str() != HUB => {}
+                true => events.normal(&pod, "WaitingForReservation", &message),
+                false => {
+                    events.warning(&pod, "NotReserved", format!("{message}, so the pod is scheduled like any other"))
+                }
+            }
+            if !waits {
+                ledger.holder.work.add(Task::LetGo(cluster, key, uid.clone()), Urgency::Routine);
             }
         }
         told.insert(uid, message);

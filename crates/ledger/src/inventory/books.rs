@@ -170,6 +170,7 @@ impl Books {
     /// Returns the site, to be dropped outside the lock, and the jobs that had pods there.
     pub(super) fn remove_site(&mut self, name: &ClusterName) -> (Option<Site>, Vec<JobKey>) {
         self.planner.remove_cluster(name);
+        self.joiners.forget_cluster(name);
         (self.sites.remove(name), self.pods.forget_cluster(name))
     }
 
@@ -254,7 +255,7 @@ impl Books {
                 self.planner.put_pod(cluster, pod);
             }
             None if seated.is_some() => {}
-            None if cluster.as_str() == HUB && self.joiners.is_seated(key) => {}
+            None if self.joiners.is_seated(cluster, key) => {}
             None => self.planner.remove_pod(cluster, &key.namespace, &key.name),
         }
         jobs

@@ -153,14 +153,14 @@ impl Feed {
         let is_ours = key.namespace == holding::namespace(&self.ledger, &self.cluster);
         let hub_id = self.ledger.fleet.hub_id();
         let placeholder = view.as_ref().filter(|_| is_ours).and_then(|(view, raw)| view.placeholder(hub_id, raw));
-        let joiner = view.as_ref().filter(|_| self.cluster.is_hub()).and_then(|(view, raw)| view.joiner(raw));
+        let joiner = view.as_ref().and_then(|(view, raw)| view.joiner(self.cluster.name(), hub_id, raw));
         let view = view.filter(|_| placeholder.is_none());
         let sighting = view.map(|(view, raw)| view.into_sighting(self.cluster.name(), raw)).unwrap_or_default();
         let jobs = self.book(|books, cluster| {
             if is_ours {
                 books.sight_placeholder(cluster, &key.name, placeholder);
             }
-            if (self.cluster.is_hub() && books.joiners.sight(key, joiner)) || is_ours {
+            if books.joiners.sight(cluster, key, joiner) || is_ours {
                 self.ledger.holder.wake();
             }
             books.sight_pod(cluster, key, sighting)

@@ -2,8 +2,8 @@
 
 use roadstead_api::admiralty::keys::{PROVIDER, PROVIDER_KEY, PROXY_SCHEDULER};
 use roadstead_api::names::{
-    APPWRAPPER_LABEL, ATTEMPT_LABEL, HUB, JOB_UID_LABEL, MCAD_APPWRAPPER_LABEL, PLACEHOLDER_LABEL, PLACEMENT_GATE,
-    POD_SET_LABEL, RESERVATION_GATE, RESERVATION_LABEL, RESERVED_TAINT,
+    APPWRAPPER_LABEL, ATTEMPT_LABEL, HUB, HUB_LABEL, JOB_UID_LABEL, MCAD_APPWRAPPER_LABEL, PLACEHOLDER_LABEL,
+    PLACEMENT_GATE, POD_SET_LABEL, RESERVATION_GATE, RESERVATION_LABEL, RESERVED_TAINT,
 };
 use roadstead_planner::{Affinity, ClusterName, Labels, Node, Pod, PodSet, ResourceQuota, Taint, Time};
 use roadstead_runtime::{ObjectKey, Raw};
@@ -195,8 +195,7 @@ impl PodView {
             return Sighting::default();
         }
         let record = owner.map(|owner| (owner, self.record(cluster, raw)));
-        let mut pod = self.into_pod(raw);
-        pod.reservation.take_if(|_| cluster.as_str() != HUB);
+        let pod = self.into_pod(raw);
         let owned = record
             .map(|(owner, record)| OwnedPod { owner, record: PodRecord { requests: pod.requests.clone(), ..record } });
         Sighting { bound: takes_room.then_some(pod), owned }
@@ -243,8 +242,8 @@ impl PodView {
         })
     }
 
-    /// The pod as one that waits for a reserved slot, or is on its way to one.
-    pub(super) fn joiner(&self, raw: &Raw) -> Option<Joiner> {
+    /// The pod as one that waits for a reserved slot, or is on its way to one. Another hub's pod is not.
+    pub(super) fn joiner(&self, cluster: &ClusterName, hub_id: &str, raw: &Raw) -> Option<Joiner> {
         let Self { metadata, spec, status } = self;
         if !spec.node_name.is_empty() || metadata.deletion_timestamp.is_some() || status.phase.is_finished() {
             return None;
@@ -255,11 +254,16 @@ impl PodView {
         if !is_gated && sent_to.is_none() {
             return None;
         }
+        let is_ours = match metadata.labels.get(HUB_LABEL) {
+            Some(hub) if hub != hub_id => return None,
+            Some(_) => true,
+            None => cluster.as_str() == HUB,
+        };
         let pod = raw.parse::<Self>().ok()?.into_pod(raw);
         let constraints = raw.parse::<PodTemplate>().ok().and_then(|it| it.constraints().ok()).unwrap_or_default();
         let set = PodSet { count: 1, requests: pod.requests.clone(), limits: pod.limits.clone(), constraints };
         let created = Time(metadata.creation_timestamp.unwrap_or_default().as_millisecond());
-        Some(Joiner { uid: raw.uid().to_owned(), created, pod, set, sent_to })
+        Some(Joiner { uid: raw.uid().to_owned(), created, is_ours, pod, set, sent_to })
     }
 
     fn owner(&self, namespace: &str) -> Option<Owner> {

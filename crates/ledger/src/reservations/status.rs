@@ -157,8 +157,8 @@ fn news(before: &ReservationStatus, after: &ReservationStatus) -> Vec<Cause> {
 }
 
 fn whereabouts(placement: &Placement) -> String {
-    let bars_plain_pods = placement.cluster != HUB && !placement.pod_sets.is_empty();
-    let caveat = if bars_plain_pods { ", where only queued jobs can join it" } else { "" };
+    let bars_hub_pods = placement.cluster != HUB && !placement.pod_sets.is_empty();
+    let caveat = if bars_hub_pods { ", where the hub's plain pods cannot join it" } else { "" };
     format!("on cluster `{}`{caveat}", placement.cluster)
 }
 

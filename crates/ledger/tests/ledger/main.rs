@@ -158,11 +158,47 @@ async fn a_member_takes_the_namespaces_that_it_has_and_allows(world: &World) {
     member.put("v1", "Namespace", "team", json!({})).await;
     assert_eq!(world.admitted(&job).await, "east");
 
+    plain_pods_join_a_reservation_on_a_member(world, &member).await;
+
     drop(plane);
     eventually("the member is stale", async || !world.ledger.is_fresh("east")).await;
     world.told(Change::Freshness { cluster: "east".into() }).await;
     hub.shows((OURS, "MemberCluster", "east"), "/status/conditions/0/status", json!("False")).await;
     assert!(world.ledger.read(|planner| planner.allocation(&job).is_some()));
+}
+
+async fn plain_pods_join_a_reservation_on_a_member(world: &World, member: &Admin) {
+    let now = jiff::Timestamp::now();
+    let spec = json!({
+        "start": format!("{now:.0}"),
+        "end": format!("{:.0}", now + jiff::SignedDuration::from_hours(1)),
+        "podSets": [{"count": 1, "requests": {"cpu": "1"}}],
+        "queueName": "queue",
+        "clusterSelector": {"matchLabels": {"roadstead.dev/cluster": "east"}},
+    });
+    world.hub.put(OURS, "Reservation", "class", json!({"spec": spec})).await;
+    world.hub.shows((OURS, "Reservation", "class"), "/status/phase", json!("Active")).await;
+    let put = async |name: &str, mut labels: Value| {
+        labels["roadstead.dev/reservation"] = json!("class");
+        let container = json!({"name": "main", "image": "none", "resources": {"requests": {"cpu": "1"}}});
+        let spec = json!({"containers": [container], "schedulingGates": [{"name": "roadstead.dev/reservation"}]});
+        member.put("v1", "Pod", name, json!({"metadata": {"labels": labels}, "spec": spec})).await;
+    };
+    let is_gated = async |name: &str| {
+        let pod: Value = member.0.get(&Resource::PODS, &ObjectKey::new("team", name)).await.unwrap().parse().unwrap();
+        pod["spec"]["schedulingGates"].is_array()
+    };
+    let planned_node = "/metadata/annotations/roadstead.dev~1node";
+
+    put("another-hubs", json!({"roadstead.dev/hub": "another"})).await;
+    put("first", json!({})).await;
+    member.shows(("v1", "Pod", "first"), planned_node, json!("large")).await;
+    put("second", json!({})).await;
+    assert!(!is_gated("first").await && is_gated("second").await);
+    member.delete("v1", "Pod", "first").await;
+    member.shows(("v1", "Pod", "second"), planned_node, json!("large")).await;
+    assert!(is_gated("another-hubs").await);
+    world.hub.delete(OURS, "Reservation", "class").await;
 }
 
 async fn kueue_is_left_alone_while_it_runs(world: &World) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding};
+use k8s_openapi::api::rbac::v1::Subject;
 use parking_lot::Mutex;
 use roadstead_fleet::{Fleet, FleetOptions};
 use roadstead_ledger::{Change, Ledger, LedgerOptions, Tenant, job_key, now};
@@ -32,12 +32,8 @@ impl World {
         let rights = roadstead_ledger::rights("default")
             .and(roadstead_fleet::rights("default"))
             .and(roadstead_runtime::rights("default"));
-        let role = json!({"metadata": {"name": "ledger"}, "rules": rights.cluster});
-        hub.0.create(&Resource::of::<ClusterRole>(), "", role).await.unwrap();
-        let (subjects, role) =
-            (json!([{"kind": "User", "name": "ledger"}]), json!({"kind": "ClusterRole", "name": "ledger"}));
-        let binding = json!({"metadata": {"name": "ledger"}, "subjects": subjects, "roleRef": role});
-        hub.0.create(&Resource::of::<ClusterRoleBinding>(), "", binding).await.unwrap();
+        let subject = Subject { kind: "User".into(), name: "ledger".into(), ..Subject::default() };
+        rights.grant(&hub.0, "ledger", &subject).await.unwrap();
         let kubeconfig = plane.kubeconfig_for("ledger", &[]).unwrap();
         let own = Connection::infer(Some(&kubeconfig), None, ClientOptions::default()).await.unwrap();
         eventually("the rights hold", async || own.get_json::<Value>("/api/v1/nodes").await.is_ok()).await;
