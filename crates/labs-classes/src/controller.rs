@@ -90,7 +90,7 @@ impl Controller {
             rush: Rush::default(),
             time_to_ready: metrics::register(&metrics, &records),
             events,
-            watches: watches.into_iter().cloned().collect(),
+            watches: watches.into_iter().flatten().cloned().collect(),
             is_leading: AtomicBool::new(false),
             tasks: WorkQueue::new(),
             reports: WorkQueue::new(),

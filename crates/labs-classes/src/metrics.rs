@@ -15,7 +15,7 @@ use roadstead_runtime::Metrics;
 pub(crate) fn register(metrics: &Metrics, records: &Records) -> Histogram {
     let time_to_ready = Histogram::new(exponential_buckets(0.01, 2.0, 18));
     let help = "The time from a claim being seen to all its machines running";
-    metrics.register("lab_claim_ready_seconds", help, time_to_ready.clone());
+    metrics.register("labs_claim_ready_seconds", help, time_to_ready.clone());
     metrics.register_collector(Box::new(Counts(records.clone())));
     time_to_ready
 }
@@ -39,11 +39,11 @@ impl Collector for Counts {
             })
         };
         let found = records.machines.all().iter().map(|it| machine_state(it)).collect();
-        count("lab_machines", "Machines.", &["starting", "free", "in_use", "failed", "leaving"], found)?;
+        count("labs_machines", "Machines.", &["starting", "free", "in_use", "failed", "leaving"], found)?;
         let found = records.claims.all().iter().map(|it| claim_state(&machines::current(records, it))).collect();
-        count("lab_claims", "Claims.", &["waiting", "starting", "ready", "error", "leaving"], found)?;
+        count("labs_claims", "Claims.", &["waiting", "starting", "ready", "error", "leaving"], found)?;
         let found = records.sessions.all().iter().map(|it| session_state(records, it)).collect();
-        count("lab_sessions", "Sessions.", &["active", "paused", "leaving"], found)
+        count("labs_sessions", "Sessions.", &["active", "paused", "leaving"], found)
     }
 }
 

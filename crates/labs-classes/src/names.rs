@@ -7,8 +7,6 @@ use roadstead_labs_core::{Meta, ids};
 
 /// On a pooled machine: which of its set's seats it fills.
 pub(crate) const SEAT_ANNOTATION: &str = "roadstead.dev/seat";
-/// On an event: the last spec that was accepted, in JSON. It stays in force while an edit is undecided or refused.
-pub(crate) const ACCEPTED_ANNOTATION: &str = "roadstead.dev/accepted-spec";
 
 const LONGEST_LABEL: usize = 63;
 

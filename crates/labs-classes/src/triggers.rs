@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use roadstead_api::hobbyfarm::names::*;
 use roadstead_api::hobbyfarm::*;
-use roadstead_labs_core::{Kind, Meta, Table, machines, sessions, settings};
+use roadstead_labs_core::{Kind, Meta, Table, events, machines, sessions, settings};
 use roadstead_runtime::Urgency::{Routine, Urgent};
 
 use crate::controller::{Controller, GRACE, Task};
@@ -98,7 +98,7 @@ fn event_changed(
         controller.event_memory.lock().saw_deleted(it.name());
     }
     controller.wake(Task::Event(it.name().to_owned()), Urgent);
-    let terms = |it: &ScheduledEvent| (event::spec_in_force(it), event::is_refused(it), it.status.finished);
+    let terms = |it: &ScheduledEvent| (events::spec_in_force(it), event::is_refused(it), it.status.finished);
     if old.map(terms) != new.map(terms) {
         wake_claims(controller, &controller.records.claims.labelled(EVENT_LABEL, it.name()));
     }

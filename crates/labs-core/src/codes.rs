@@ -90,12 +90,13 @@ pub fn holds(user: &User, code: &str) -> bool {
 /// What `code` gives `user`, if they hold it and it is live.
 pub fn resolve(records: &Records, user: &User, code: &str, now: Timestamp) -> Option<Grant> {
     let held = holds(user, code).then(|| code.to_lowercase())?;
-    let (name, own_end) = match records.one_time_codes.get(&held) {
+    let (codes, own_end) = match records.one_time_codes.get(&held) {
         Some(once) if once.spec.user != user.name() => return None,
-        Some(once) => (records.events.get(once.label(EVENT_LABEL))?.spec.access_code.to_lowercase(), end_of(&once)),
-        None => (held.clone(), None),
+        // Not by the event's `access_code`, which may name the code of another.
+        Some(once) => (records.access_codes.labelled(EVENT_LABEL, once.label(EVENT_LABEL)), end_of(&once)),
+        None => (records.access_codes.labelled(ACCESS_CODE_LABEL, &held), None),
     };
-    let code = records.access_codes.labelled(ACCESS_CODE_LABEL, &name).into_iter().next()?;
+    let code = codes.into_iter().next()?;
     let expiration = Some(code.spec.expiration.as_str()).filter(|text| !text.is_empty()).map(time::parse);
     let expires = expiration.transpose().ok()?.into_iter().chain(own_end).min();
     let event = code.owner::<ScheduledEvent>().and_then(|owner| records.events.get(&owner.name));

@@ -5,6 +5,22 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::hobbyfarm::{ScheduledEvent, ScheduledEventSpec, Weekly, time};
 use roadstead_api::reservation::{Period, Repeat, ReservationSpec, Schedule};
 
+use crate::Meta as _;
+
+/// On an event: its UID and the last spec that was accepted, in JSON.
+pub const ACCEPTED_ANNOTATION: &str = "roadstead.dev/accepted-spec";
+
+/// The last spec that was accepted. The annotation names the event's UID, so a copy of its manifest is judged afresh.
+pub fn accepted(event: &ScheduledEvent) -> Option<ScheduledEventSpec> {
+    let (uid, spec): (String, _) = serde_json::from_str(event.annotation(ACCEPTED_ANNOTATION)).ok()?;
+    (uid == event.uid()).then_some(spec)
+}
+
+/// The spec that an event runs by, which is an earlier one while an edit is undecided or refused.
+pub fn spec_in_force(event: &ScheduledEvent) -> ScheduledEventSpec {
+    accepted(event).unwrap_or_else(|| event.spec.clone())
+}
+
 /// The times of an event cannot be used. The message names the field.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]

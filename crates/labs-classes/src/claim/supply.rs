@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use roadstead_api::hobbyfarm::names::EVENT_LABEL;
 use roadstead_api::hobbyfarm::{ScheduledEventSpec, VirtualMachineClaim, VirtualMachineSet, bind_mode};
-use roadstead_labs_core::{Meta as _, Records};
+use roadstead_labs_core::{Meta as _, Records, events};
 
 use crate::line::Source;
 use crate::machine::Blueprint;
@@ -32,7 +32,7 @@ impl Supply {
     pub fn of(records: &Records, claim: &VirtualMachineClaim) -> Self {
         let name = claim.label(EVENT_LABEL);
         let event = records.events.get(name);
-        let spec = event.as_deref().map(event::spec_in_force);
+        let spec = event.as_deref().map(events::spec_in_force);
         // The event has the last word, so that claims follow when it changes between a pool and on demand.
         let is_dynamic = spec.as_ref().map_or(claim.status.bind_mode == bind_mode::DYNAMIC, |spec| spec.on_demand);
         let mut supply = Self { is_dynamic, ..Self::default() };

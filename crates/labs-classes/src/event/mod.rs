@@ -24,7 +24,6 @@ use self::calendar::{Calendar, Stage};
 use self::children::{Change, Parent};
 use self::status::{INACTIVE, REFUSED, Verdict, WAITING};
 use crate::controller::{Controller, Outcome, Task, each, later, until};
-use crate::names::ACCEPTED_ANNOTATION;
 
 /// What the leader remembers of events, by name.
 #[derive(Default)]
@@ -61,17 +60,6 @@ impl Memory {
     }
 }
 
-/// The annotation names the event's UID, so a copy of its manifest is judged afresh.
-fn accepted(event: &ScheduledEvent) -> Option<ScheduledEventSpec> {
-    let (uid, spec): (String, _) = serde_json::from_str(event.annotation(ACCEPTED_ANNOTATION)).ok()?;
-    (uid == event.uid()).then_some(spec)
-}
-
-/// The spec that an event's machines follow.
-pub(crate) fn spec_in_force(event: &ScheduledEvent) -> ScheduledEventSpec {
-    accepted(event).unwrap_or_else(|| event.spec.clone())
-}
-
 pub(crate) fn is_refused(event: &ScheduledEvent) -> bool {
     event.status.conditions.iter().any(|it| it.type_ == BOOKED_CONDITION && it.status == "False")
 }
@@ -102,7 +90,7 @@ pub(crate) async fn turn(controller: &Controller, name: &str) -> Outcome {
         return announce(controller, &event, Some(&booked), &ready, None).await.map(|_| None);
     }
 
-    let before = accepted(&event);
+    let before = events::accepted(&event);
     let booked = admission::decide(controller, &event, before.as_ref(), now).await;
     let is_accepted = booked.as_ref().is_some_and(|it| it.holds);
     let spec = match is_accepted {
@@ -123,7 +111,7 @@ pub(crate) async fn turn(controller: &Controller, name: &str) -> Outcome {
 
     let mut made = claim_code(records, Parent { event: &event, spec: &spec }, last_end, stage, is_accepted).await;
     if made.is_ok() {
-        let accept = |it: &mut ScheduledEvent| it.set_annotation(ACCEPTED_ANNOTATION, json!((it.uid(), &spec)));
+        let accept = |it: &mut ScheduledEvent| it.set_annotation(events::ACCEPTED_ANNOTATION, json!((it.uid(), &spec)));
         event = records.events.swap(&event, accept).await?;
         made = make_sources(controller, Parent { event: &event, spec: &spec }, stage).await;
     }

@@ -45,7 +45,7 @@ async fn an_event_is_prepared_run_ended_and_forgotten() {
     assert_eq!(machine.owner::<VirtualMachineSet>().unwrap().uid, set.uid());
     let page = scene.metrics_page().await;
     for line in ["machines{state=\"in_use\"} 1", "sessions{state=\"active\"} 1", "claim_ready_seconds_count 1"] {
-        assert!(page.contains(&format!("roadstead_lab_{line}")), "{page}");
+        assert!(page.contains(&format!("roadstead_labs_{line}")), "{page}");
     }
 
     scene.edit("class", json!({"end_time": from_now(2)})).await;

@@ -134,7 +134,7 @@ fn grant_for(records: &Records, user: &User, request: Request<'_>, now: Timestam
     let mut refusal = StartError::NotCovered;
     for grant in codes::grants(records, user, now) {
         if (access_code.is_empty() || grant.held.eq_ignore_ascii_case(access_code)) && covers(&grant) {
-            let schedule = grant.event.as_ref().and_then(|event| events::schedule(&event.spec).ok());
+            let schedule = grant.event.as_ref().and_then(|event| events::schedule(&events::spec_in_force(event)).ok());
             refusal = match schedule.map_or(Moment::After, |schedule| events::moment(&schedule, now)) {
                 Moment::During(_) => return Ok(grant),
                 Moment::Before(start) => StartError::NotYet(start),

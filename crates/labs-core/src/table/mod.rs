@@ -40,7 +40,8 @@ struct Shared<K> {
     scope: Scope,
     watches: Watches,
     cache: Arc<Cache<K>>,
-    watch: OnceLock<Watch>,
+    /// Unset until the table is opened, or is left empty.
+    watch: OnceLock<Option<Watch>>,
 }
 
 impl<K: Kind> Table<K> {
@@ -55,15 +56,20 @@ impl<K: Kind> Table<K> {
         Self { shared: self.shared.clone(), connection: connection.clone() }
     }
 
-    /// Starts to fill the cache, unless that has been done.
-    pub fn open(&self) -> &Watch {
+    /// Starts to fill the cache, unless that has been done, and returns its [`watch`](Self::watch).
+    pub fn open(&self) -> Option<&Watch> {
         let Shared { scope, watches, cache, watch } = &*self.shared;
-        watch.get_or_init(|| watches.subscribe(scope.clone(), cache.clone()))
+        watch.get_or_init(|| Some(watches.subscribe(scope.clone(), cache.clone()))).as_ref()
+    }
+
+    /// Makes [`open`](Self::open) do nothing from now on, for a kind that may be out of this account's reach.
+    pub fn leave_empty(&self) {
+        self.shared.watch.get_or_init(|| None);
     }
 
     /// The watch, if the table is open.
     pub fn watch(&self) -> Option<&Watch> {
-        self.shared.watch.get()
+        self.shared.watch.get()?.as_ref()
     }
 
     /// Opens the table, and calls `observer` with the old and the new state of each object: now for those that are
@@ -237,7 +243,11 @@ impl<K: Kind> Table<K> {
     }
 
     fn cache(&self) -> &Cache<K> {
-        debug_assert!(self.watch().is_some(), "the table of {} is read but was never opened", self.resource());
+        debug_assert!(
+            self.shared.watch.get().is_some(),
+            "the table of {} is read but was never opened",
+            self.resource()
+        );
         &self.shared.cache
     }
 
