@@ -7,6 +7,7 @@ use roadstead_runtime::Rights;
 use serde_json::{Value, json};
 
 use crate::component::Component;
+use crate::component::labs::{self, Part, Reach};
 use crate::component::queue::LIVE_ROLE;
 use crate::controller;
 use crate::output::{self, DataFormat};
@@ -16,6 +17,9 @@ pub const ACCOUNT: &str = "roadstead";
 
 /// The same for a jump host that runs apart from the controllers.
 const JUMP_HOST_ACCOUNT: &str = "roadstead-jump-host";
+
+/// The same for the parts of labs that can.
+const LABS_ACCOUNTS: [(&str, Part); 2] = [("roadstead-labs-api", Part::Api), ("roadstead-labs-shell", Part::Shell)];
 
 /// A ClusterRole with this label adds to what wrappers may create in the hub.
 const AGGREGATION_LABEL: &str = "roadstead.dev/aggregate-to-hub";
@@ -30,6 +34,8 @@ pub struct Args {
     /// Only the rights that these components need [default: all]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     components: Vec<Component>,
+    #[command(flatten)]
+    labs: Reach,
     /// Print instead what a member needs for the hub to serve its Admiralty Sources
     #[arg(long, conflicts_with_all = ["namespace", "components"])]
     hosted_member: bool,
@@ -39,16 +45,25 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let objects = if args.hosted_member {
         for_hosted_member()
     } else {
-        objects(&Component::chosen(&args.components), &args.namespace)
+        objects(&Component::chosen(&args.components), &args.namespace, &args.labs)
     };
     objects.iter().try_for_each(|object| output::print(DataFormat::Yaml.render(object)?))
 }
 
 /// The namespace, the account, its roles, the roles of users, and the PriorityClass of placeholders.
-pub fn objects(components: &[Component], namespace: &str) -> Vec<Value> {
+pub fn objects(components: &[Component], namespace: &str, labs: &Reach) -> Vec<Value> {
     let account = subject(ACCOUNT, namespace);
-    let mut objects = vec![json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})];
-    objects.extend(account_with(ACCOUNT, namespace, &controller::rights(components, namespace)));
+    let namespace_called = |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    let (mut objects, mut rights) = (vec![namespace_called(namespace)], controller::rights(components, namespace));
+    if components.contains(&Component::Labs) {
+        objects.extend((labs.labs_namespace != namespace).then(|| namespace_called(&labs.labs_namespace)));
+        rights = rights.and(labs::rights(Part::Controllers, labs));
+        for (name, part) in LABS_ACCOUNTS {
+            objects.extend(account_with(name, namespace, &labs::rights(part, labs)));
+            rights = rights.and(labs::rights(part, labs));
+        }
+    }
+    objects.extend(account_with(ACCOUNT, namespace, &rights));
     if components.contains(&Component::Bastion) {
         objects.extend(account_with(JUMP_HOST_ACCOUNT, namespace, &roadstead_bastion::jump::rights(namespace)));
     }

@@ -2,6 +2,7 @@
 
 pub mod bastion;
 pub mod following;
+pub mod labs;
 pub mod offload;
 pub mod queue;
 pub mod schedules;
@@ -24,6 +25,8 @@ pub enum Component {
     Schedules,
     /// Gives SSH access that expires
     Bastion,
+    /// Runs hands-on classes
+    Labs,
 }
 
 /// What is known of a component without running it.
@@ -55,6 +58,7 @@ impl Component {
             Self::Offload => offload::FACTS,
             Self::Schedules => schedules::FACTS,
             Self::Bastion => bastion::FACTS,
+            Self::Labs => labs::FACTS,
         }
     }
 
@@ -64,6 +68,7 @@ impl Component {
             Self::Offload => offload::start(process).await,
             Self::Schedules => schedules::start(process).await,
             Self::Bastion => bastion::start(process).await,
+            Self::Labs => labs::start(process).await,
         }
     }
 }

@@ -16,7 +16,7 @@ pub use self::callbacks::Running;
 pub use self::process::Process;
 pub use self::settings::Settings;
 use self::settings::is_in_pod;
-use crate::component::{Component, bastion};
+use crate::component::{Component, bastion, labs};
 use crate::error::UserError;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -59,7 +59,7 @@ pub async fn host<T>(settings: Settings, start: impl AsyncFnOnce(&Process) -> Re
     let hub = connect(&settings).await?;
     let namespace = settings.namespace.clone().unwrap_or_else(|| hub.default_namespace().to_owned());
     tracing::info!(version = VERSION, hub = hub.config().cluster_url.host(), namespace, "starting");
-    let stands = settings.clusters.leader_elect && !bastion::is_jump_host_alone(&settings);
+    let stands = settings.clusters.leader_elect && !only_serves(&settings);
     let election = stands.then(|| election(&settings, &namespace)).transpose()?;
     let fence = election.as_ref().map_or_else(Fence::always, Election::fence);
     let process = Process::new(settings, namespace, hub, fence, (health, metrics, shutdown));
@@ -69,6 +69,11 @@ pub async fn host<T>(settings: Settings, start: impl AsyncFnOnce(&Process) -> Re
     let leadership = election.map(|election| election.start(&process.hub));
     drop(starting);
     serve(&process, leadership).await
+}
+
+/// Whether a process has no controller, and so neither a Lease nor webhooks.
+fn only_serves(settings: &Settings) -> bool {
+    bastion::is_jump_host_alone(settings) || labs::is_server_alone(settings)
 }
 
 async fn serve(process: &Process, leadership: Option<Leadership>) -> Result<()> {
@@ -129,7 +134,7 @@ async fn start(process: &Process) -> Result<Vec<(Component, Running)>> {
     for &component in &process.components {
         running.push((component, component.start(process).await?));
     }
-    if bastion::is_jump_host_alone(&process.settings) {
+    if only_serves(&process.settings) {
         return Ok(running);
     }
     warn_of_missing_definitions(process).await?;

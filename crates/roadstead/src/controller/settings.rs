@@ -50,6 +50,8 @@ pub struct Settings {
     pub schedules: component::schedules::Settings,
     #[command(flatten, next_help_heading = "Bastion")]
     pub bastion: component::bastion::Settings,
+    #[command(flatten, next_help_heading = "Labs")]
+    pub labs: component::labs::Settings,
 }
 
 #[derive(Clone, Debug, clap::Args)]

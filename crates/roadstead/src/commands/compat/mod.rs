@@ -4,13 +4,14 @@
 
 mod admiralty;
 mod gardener_bastion;
+mod gargantua;
 mod mcad;
 mod pgo_scheduler;
 
 use clap::Arg;
 use clap::error::ErrorKind;
 
-use crate::controller::{self, Settings};
+use crate::controller;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -23,6 +24,13 @@ pub enum Command {
     },
     /// The bastion controller of Gardener's controller manager
     GardenerBastion(gardener_bastion::Args),
+    /// Gargantua, the server of HobbyFarm
+    #[command(disable_help_flag = true)]
+    Gargantua {
+        /// Its own flags; `--help` lists them
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        flags: Vec<String>,
+    },
     /// The Multi-Cluster App Dispatcher
     #[command(disable_help_flag = true)]
     Mcad {
@@ -36,17 +44,22 @@ pub enum Command {
 
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Admiralty { flags } => run_as("admiralty", admiralty::settings(&flags)).await,
+        Command::Admiralty { flags } => run_as("admiralty", admiralty::settings(&flags), controller::run).await,
         Command::GardenerBastion(args) => controller::run(gardener_bastion::settings(&args)?).await,
-        Command::Mcad { flags } => run_as("mcad", mcad::settings(&flags)).await,
+        Command::Gargantua { flags } => run_as("gargantua", gargantua::plan(&flags), gargantua::run).await,
+        Command::Mcad { flags } => run_as("mcad", mcad::settings(&flags), controller::run).await,
         Command::PgoScheduler(args) => pgo_scheduler::run(args).await,
     }
 }
 
 /// Runs with the settings that the flags of `program` gave, or says what is wrong with those.
-async fn run_as(program: &str, settings: Result<Settings, clap::Error>) -> anyhow::Result<()> {
+async fn run_as<S>(
+    program: &str,
+    settings: Result<S, clap::Error>,
+    run: impl AsyncFnOnce(S) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     match settings {
-        Ok(settings) => controller::run(settings).await,
+        Ok(settings) => run(settings).await,
         Err(usage) if usage.use_stderr() => {
             let text = usage.to_string();
             let problem = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
