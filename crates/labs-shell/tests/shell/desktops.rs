@@ -33,7 +33,6 @@ impl Tunnel {
     }
 }
 
-#[expect(clippy::result_large_err, reason = "the library chooses the callback's type")]
 async fn echo(stream: TcpStream, closed: watch::Sender<u16>) -> anyhow::Result<()> {
     let mut asked = String::new();
     let mut socket = tokio_tungstenite::accept_hdr_async(stream, |request: &Request, response: Response| {
