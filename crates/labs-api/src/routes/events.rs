@@ -108,7 +108,9 @@ impl EventForm {
 
     /// What `old` would become.
     async fn check(&mut self, call: &Call, old: &ScheduledEvent) -> Result<ScheduledEvent> {
-        if !self.access_code.is_empty() {
+        if self.access_code.eq_ignore_ascii_case(&old.spec.access_code) {
+            self.access_code.clear();
+        } else if !self.access_code.is_empty() {
             self.access_code = codes::normalize(&self.access_code)?;
         }
         if ["..", ".-", "-."].iter().any(|pair| self.access_code.contains(pair)) {

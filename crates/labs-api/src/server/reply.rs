@@ -121,7 +121,8 @@ pub fn describe_message(description: &str, generator: &mut SchemaGenerator) -> V
 
 fn describe_content(document: Schema) -> Value {
     let content = json!({
-        "type": "string", "contentEncoding": "base64", "contentMediaType": "application/json", "contentSchema": document,
+        "type": "string", "contentEncoding": "base64", "contentMediaType": "application/json",
+        "contentSchema": document,
     });
     let properties = json!({"type": {"type": "string"}, "status": {"type": "string"}, "content": content});
     let schema = json!({"type": "object", "properties": properties, "required": ["type", "status", "content"]});
