@@ -28,7 +28,7 @@ const SETTINGS_WAIT: Duration = Duration::from_secs(30);
 pub(crate) enum Task {
     /// The machine of this name, and whatever an earlier one of the name has left.
     Machine(String),
-    /// The homes of this user.
+    /// The homes in this cluster.
     Homes(String),
     /// The pods that pull images for this Reservation.
     Pull(String),
@@ -157,12 +157,6 @@ fn follow(records: &Records, work: &WorkQueue<Task>) {
             queue.add(Task::Pull(reservation.name().into()), Urgency::Routine);
         }
     });
-    let queue = work.clone();
-    records.users.observe(move |old, new| {
-        if let (Some(user), None) = (old, new) {
-            queue.add(Task::Homes(user.name().into()), Urgency::Routine);
-        }
-    });
 
     let queue = work.clone();
     let state_changed = move |state: &str| {
@@ -177,7 +171,7 @@ impl Controller {
     async fn attend(self: Arc<Self>, task: Task) -> Result<Option<Duration>> {
         match task {
             Task::Machine(name) => self.turn(&name).await.with_context(|| format!("cannot tend machine `{name}`")),
-            Task::Homes(user) => self.pods.retire_homes(&user).await,
+            Task::Homes(cluster) => self.pods.retire_homes(&cluster).await,
             Task::Pull(reservation) => self.pods.pull_ahead(&reservation).await,
             Task::Policies(cluster) => self.pods.restore_policies(&cluster).await,
         }

@@ -35,8 +35,8 @@ struct Metadata {
 
 impl Home {
     /// An annotation has it, since a name may be too long for a label.
-    pub(super) fn user(&self) -> Option<&str> {
-        self.metadata.annotations.get(USER_LABEL).map(String::as_str)
+    fn user(&self) -> Option<&str> {
+        self.metadata.annotations.get(USER_LABEL).map(String::as_str).filter(|user| !user.is_empty())
     }
 
     fn is_deleting(&self) -> bool {
@@ -91,31 +91,22 @@ impl Site {
 }
 
 impl Pods {
-    /// Deletes the homes of a user who is gone.
-    pub(crate) async fn retire_homes(&self, user: &str) -> Result<Option<Duration>> {
-        if self.records.users.get(user).is_some() {
-            return Ok(None);
-        }
-        let mut look_again = None;
-        for site in self.sites.all() {
-            let is_theirs = |home: &Home| home.user() == Some(user) && !home.is_deleting();
-            for (key, home) in site.homes.all().filter(|(_, home)| is_theirs(home)) {
-                if !site.answers() {
-                    look_again = Some(SILENCE_RETRY);
-                } else if self.is_gone(user).await? {
-                    let (resource, uid) = (&site.homes.resource, Some(home.metadata.uid.as_str()));
-                    let deleted = site.connection.delete(resource, &key, uid, Propagation::Background).await;
-                    deleted.with_context(|| format!("cannot delete the home `{key}` in `{}`", site.name))?;
-                    tracing::info!(
-                        user,
-                        cluster = site.name,
-                        home = key.name,
-                        "deleted the home of a user who is gone"
-                    );
-                }
+    /// Deletes the homes in a cluster whose users are gone.
+    pub(crate) async fn retire_homes(&self, cluster: &str) -> Result<Option<Duration>> {
+        let Some(site) = self.sites.get(cluster) else { return Ok(None) };
+        for (key, home) in site.homes.all().filter(|(_, home)| !home.is_deleting()) {
+            let Some(user) = home.user().filter(|user| self.records.users.get(user).is_none()) else { continue };
+            if !site.answers() {
+                return Ok(Some(SILENCE_RETRY));
+            }
+            if self.is_gone(user).await? {
+                let (resource, uid) = (&site.homes.resource, Some(home.metadata.uid.as_str()));
+                let deleted = site.connection.delete(resource, &key, uid, Propagation::Background).await;
+                deleted.with_context(|| format!("cannot delete the home `{key}` in `{cluster}`"))?;
+                tracing::info!(user, cluster, home = key.name, "deleted the home of a user who is gone");
             }
         }
-        Ok(look_again)
+        Ok(None)
     }
 
     /// Asks the API server for a list, since reading one object cannot tell its absence from that of its whole kind.

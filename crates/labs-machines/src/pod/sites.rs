@@ -108,6 +108,12 @@ impl Sites {
         let sites = Arc::new(Self { sites: RwLock::default(), hub_id, records, work });
         let hub = sites.open(HUB, context.records.hub.clone(), &context.watches, None);
         sites.sites.write().insert(HUB.to_owned(), Some(hub));
+        let known = Arc::downgrade(&sites);
+        context.records.users.observe(move |_, user| {
+            if let (None, Some(sites)) = (user, known.upgrade()) {
+                sites.all().iter().for_each(|site| sites.work.add(Task::Homes(site.name.clone()), Urgency::Routine));
+            }
+        });
         if let Some(fleet) = &context.fleet {
             fleet.observe(sites.clone());
         }
@@ -129,19 +135,16 @@ impl Sites {
     fn open(&self, name: &str, connection: Connection, watches: &Watches, member: Option<&Arc<Cluster>>) -> Arc<Site> {
         // A hub may be another's member too.
         let ours = if member.is_some() { format!("{HUB_LABEL}={}", self.hub_id) } else { format!("!{HUB_LABEL}") };
-        let cluster = name.to_owned();
-        let pod_changed = |name: &str, _: Option<&PodView>| {
-            Some(pull::reservation_of(name).map_or_else(|| Task::Machine(name.into()), |it| Task::Pull(it.into())))
-        };
-        let home_changed = |_: &str, home: Option<&Home>| Some(Task::Homes(home?.user()?.to_owned()));
-        let policy_changed = move |_: &str, _: Option<&Policy>| Some(Task::Policies(cluster.clone()));
+        let pod_changed =
+            |pod: &str| pull::reservation_of(pod).map_or_else(|| Task::Machine(pod.into()), |it| Task::Pull(it.into()));
+        let always = |task: Task| move |_: &str| task.clone();
         let (homes, policies) = (Resource::of::<PersistentVolumeClaim>(), Resource::of::<NetworkPolicy>());
         Arc::new(Site {
             name: name.to_owned(),
             connection,
             pods: self.cache(watches, Resource::PODS, format!("{ROLE_LABEL},{ours}"), pod_changed),
-            homes: self.cache(watches, homes, format!("{HOME_LABEL},{ours}"), home_changed),
-            policies: self.cache(watches, policies, POLICY_LABEL.to_owned(), policy_changed),
+            homes: self.cache(watches, homes, format!("{HOME_LABEL},{ours}"), always(Task::Homes(name.into()))),
+            policies: self.cache(watches, policies, POLICY_LABEL.to_owned(), always(Task::Policies(name.into()))),
             guarding: tokio::sync::Mutex::default(),
             member: member.map(|cluster| (cluster.clone(), self.hub_id.clone())),
         })
@@ -152,16 +155,10 @@ impl Sites {
         watches: &Watches,
         resource: Resource,
         labels: String,
-        task: impl Fn(&str, Option<&T>) -> Option<Task> + Send + Sync + 'static,
+        task: impl Fn(&str) -> Task + Send + Sync + 'static,
     ) -> Cache<T> {
         let (work, namespace) = (self.work.clone(), self.records.namespace.clone());
-        let own = Arc::new(std::sync::OnceLock::<std::sync::Weak<Store<T>>>::new());
-        let seen = own.clone();
-        let store = Store::new(move |key| {
-            let object = seen.get().and_then(|store| store.upgrade()?.get(key));
-            task(&key.name, object.as_deref()).into_iter().for_each(|task| work.add(task, Urgency::Urgent));
-        });
-        own.get_or_init(|| Arc::downgrade(&store));
+        let store = Store::new(move |key| work.add(task(&key.name), Urgency::Urgent));
         let scope = Scope::all(resource.clone()).in_namespace(&namespace).with_labels(labels);
         Cache { resource, watch: watches.subscribe(scope, store.clone()), namespace, store }
     }

@@ -104,12 +104,15 @@ pub async fn waiting_is_no_failure_but_bad_settings_are(sandbox: &Sandbox) {
 
 pub async fn what_cannot_start_says_why(sandbox: &Sandbox) {
     let scene = Scene::start(sandbox, "broken", Options::default()).await;
-    scene.machine("absent", json!({"image": "no-such-image"}), json!({})).await;
+    scene.machine("absent", json!({"image": "sandbox.invalid/absent"}), json!({})).await;
+    scene.machine("nameless", json!({"image": "Not::An:Image"}), json!({})).await;
     scene.machine("brief", json!({"command": "exit 3"}), json!({})).await;
     let hasty =
         Scene::start(sandbox, "hasty", Options { pod_deadline: Duration::from_secs(2), ..Options::default() }).await;
     hasty.machine("deaf", json!({"ready_port": "8888"}), json!({})).await;
-    scene.fails("absent", "no-such-image").await;
+    // A registry that cannot be reached may come back.
+    scene.waits("absent", "Its image cannot be pulled").await;
+    scene.fails("nameless", "Not::An:Image").await;
     scene.fails("brief", "exit code 3").await;
     hasty.fails("deaf", "did not start in time").await;
 }
@@ -160,7 +163,7 @@ pub async fn a_home_lasts_until_its_user_goes(sandbox: &Sandbox) {
 pub async fn images_are_pulled_ahead(sandbox: &Sandbox) {
     let scene = Scene::start(sandbox, "ahead", Options::default()).await;
     scene.template("good", json!({})).await;
-    scene.template("bad", json!({"image": "misspelt"})).await;
+    scene.template("bad", json!({"image": "sandbox.invalid/misspelt"})).await;
     scene.put("ScheduledEvent", "class", json!({"spec": {"required_vms": {"env": {"good": 2, "bad": 1}}}})).await;
     let at = |minutes| format!("{:.0}", Timestamp::now() + SignedDuration::from_mins(minutes));
     for (reservation, minutes) in [("later", 60), ("soon", 20)] {
@@ -174,7 +177,7 @@ pub async fn images_are_pulled_ahead(sandbox: &Sandbox) {
     let pulled = scene.find("Pod", |pod| pod["status"]["phase"] == "Succeeded").await;
     assert_eq!(pulled["spec"]["containers"][0]["resources"]["requests"], json!({"cpu": "0", "memory": "0"}));
     let event = scene.find("Event", |event| event["reason"] == "ImageNotPulled").await;
-    assert!(event["involvedObject"]["kind"] == "ScheduledEvent" && text(&event["message"]).contains("`misspelt`"));
+    assert!(event["involvedObject"]["kind"] == "ScheduledEvent" && text(&event["message"]).contains("misspelt`"));
     let pods = scene.list("Pod").await;
     assert!(pods.len() == 2 && pods.iter().all(|pod| name(pod).contains("soon")));
 

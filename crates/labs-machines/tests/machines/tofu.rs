@@ -53,13 +53,16 @@ pub fn with_repository(mut image: HostImage, folder: &Path) -> HostImage {
 }
 
 pub async fn opentofu_applies_and_destroys(sandbox: &Sandbox) {
-    let scene = Scene::start(sandbox, "tofu", Options { run_terraform: true, ..Options::default() }).await;
+    let options = Options { run_terraform: true, tofu_image: "sandbox.invalid/opentofu".into(), ..Options::default() };
+    let scene = Scene::start(sandbox, "tofu", options).await;
     let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     scene.patch("Namespace", "tofu", restricted).await;
     scene.put("Module", "sound", json!({"spec": {"content": {"main.tf": SOUND, "parts/a b.txt": "x"}}})).await;
-    scene.put("Module", "halfway", json!({"spec": {"git": {"url": BUNDLE, "tag": "v1"}}})).await;
+    for module in ["failing", "halfway"] {
+        scene.put("Module", module, json!({"spec": {"git": {"url": BUNDLE, "tag": "v1"}}})).await;
+    }
     for (machine, module, step) in
-        [("good", "sound", ""), ("bad", "halfway", "exit 7"), ("killed", "halfway", "sleep 600")]
+        [("good", "sound", ""), ("bad", "failing", "exit 7"), ("killed", "halfway", "sleep 600")]
     {
         let settings = json!({"module": module, "executor_image": "unused", "password": "hunter22", "step": step});
         scene.machine(machine, settings, json!({})).await;
@@ -85,7 +88,18 @@ async fn a_failure_is_explained(scene: &Scene) {
     assert!(!failure.contains("hunter22") && failure.contains("exit 7 # ***"), "{failure}");
     let store = Store::of(scene, "bad").await;
     assert_eq!(store.resources().await, 2);
+
+    // A destroy that fails keeps everything, and its next try reads the module again.
+    let state = scene.get("VirtualMachine", "bad").await["status"]["tfstate"].take();
+    scene.patch("Module", "failing", json!({"spec": {"git": {"tag": "v9"}}})).await;
     scene.delete("VirtualMachine", "bad").await;
+    let stuck =
+        scene.until("State", text(&state), |it| it["status"]["conditions"][0]["reason"] == "DestroyFailed").await;
+    assert!(text(&stuck["status"]["conditions"][0]["message"]).contains("v9"), "{stuck}");
+    scene.patch("Module", "failing", json!({"spec": {"git": {"tag": "v1"}}})).await;
+    let is_its_destroy =
+        |job: &Value| job["metadata"]["ownerReferences"][0]["name"] == store.name && name(job).contains("destroy");
+    scene.delete("Job", name(&scene.find("Job", is_its_destroy).await)).await;
     store.is_emptied().await;
     scene.gone("VirtualMachine", "bad").await;
 }
