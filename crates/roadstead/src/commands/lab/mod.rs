@@ -1,6 +1,7 @@
 //! `roadstead lab`: what authors and organisers do, with their own rights in the labs namespace.
 
 mod admin;
+mod enroll;
 mod lint;
 mod progress;
 mod roster;
@@ -35,6 +36,8 @@ pub enum Command {
     Roster(roster::Command),
     /// Show how far the learners of an event have come
     Progress(progress::Args),
+    /// Ready a member for pod machines: make the labs namespace there, and an account for the shell server
+    Enroll(enroll::Args),
 }
 
 pub async fn run(command: Command) -> Result<()> {
@@ -46,6 +49,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Admin(args) => admin::run(args).await,
         Command::Roster(roster::Command::Import(args)) => roster::import(args).await,
         Command::Progress(args) => progress::run(args).await,
+        Command::Enroll(args) => enroll::run(args).await,
     }
 }
 
@@ -74,7 +78,8 @@ async fn open<K: Kind>(records: &Records, table: &Table<K>) -> Result<()> {
     let first = format!("{}?limit=1", table.resource().collection_path(&records.namespace)?);
     let listed = records.hub.get_json::<IgnoredAny>(&first).await;
     listed.map_err(|error| failure(error, format!("cannot list the {}", table.resource().plural)))?;
-    table.open().synced().await;
+    table.open();
+    records.synced().await;
     Ok(())
 }
 
