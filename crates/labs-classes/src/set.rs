@@ -44,11 +44,13 @@ fn plan(set: &VirtualMachineSet, machines: &[Arc<VirtualMachine>], seats: &Row, 
     discard.extend(spare.into_iter().take(live.len().saturating_sub(count)));
 
     let mut plan = Plan { discard, ..Plan::default() };
-    let filled: HashSet<_> = live.iter().map(|it| it.annotation(SEAT_ANNOTATION)).collect();
+    // One that is used up keeps its seat until it is being deleted, so that there are never more than `count`.
+    let seated: Vec<_> = machines.iter().filter(|it| !it.is_deleting()).collect();
+    let filled: HashSet<_> = seated.iter().map(|it| it.annotation(SEAT_ANNOTATION)).collect();
     let uids: HashMap<_, _> = machines.iter().map(|it| (it.name(), it.uid())).collect();
     let vacant = (0..).map(|seat: usize| seat.to_string()).filter(|seat| !filled.contains(seat.as_str()));
     let stem = if spec.base_name.is_empty() { set.name() } else { &spec.base_name };
-    for seat in vacant.take(count.saturating_sub(live.len())) {
+    for seat in vacant.take(count.saturating_sub(seated.len())) {
         let past = seats.get(&seat).cloned().unwrap_or_default();
         if now < past.rests_until {
             plan.wake = Some(plan.wake.map_or(past.rests_until, |wake| wake.min(past.rests_until)));
@@ -127,12 +129,13 @@ pub(crate) fn status(controller: &Controller, set: &VirtualMachineSet) -> Virtua
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
     use roadstead_api::hobbyfarm::{VirtualMachineSetSpec, VirtualMachineSpec, phase};
 
     use super::*;
     use crate::seats::Seat;
 
-    /// Machines are letters: Running, Starting, Bound, Tainted, or of another template. Each sits at its index.
+    /// Machines are letters: Running, Starting, Bound, Tainted, Deleting, or of another template. Each sits at its index.
     fn planned(count: i64, letters: &str, seats: &Row) -> Plan {
         let machine = |(index, letter): (usize, char)| {
             let mut machine = VirtualMachine::new(format!("{letter}{index}"), VirtualMachineSpec::default());
@@ -141,6 +144,7 @@ mod tests {
                 'r' => machine.status.status = phase::RUNNING.into(),
                 'b' => machine.spec.vm_claim_id = "claim".into(),
                 't' => machine.status.tainted = true,
+                'd' => machine.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH)),
                 'o' => machine.spec.vm_template_id = "other".into(),
                 _ => {}
             }
@@ -154,11 +158,12 @@ mod tests {
     fn a_set_fills_its_vacant_seats_and_gives_up_only_spares() {
         for (count, machines, seats, discarded) in [
             (2, "", "0 1", ""),
-            (3, "rtb", "1", ""),
+            (3, "rtb", "", ""),
+            (3, "rdb", "1", ""),
             (2, "rsb", "", "s1"),
             (0, "rbb", "", "r0"),
             (1, "ttr", "", ""),
-            (1, "o", "0", "o0"),
+            (1, "o", "", "o0"),
             (-1, "r", "", "r0"),
         ] {
             let plan = planned(count, machines, &Row::new());
