@@ -35,7 +35,9 @@ impl HostImage {
     pub async fn opentofu() -> Result<Self> {
         let tofu = Program::OpenTofu.fetch().await?;
         let links = [("/bin/tofu".into(), tofu.clone())].into();
-        Ok(Self { name: "opentofu".to_owned(), programs: vec![tofu], links, ..Self::default() })
+        // It has no libraries, so `ldd` does not say that it needs the loader.
+        let programs = vec![tofu, "/lib64/ld-linux-x86-64.so.2".into()];
+        Ok(Self { name: "opentofu".to_owned(), programs, links, ..Self::default() })
     }
 
     pub(super) fn layer(&self) -> Result<Blob> {
@@ -61,7 +63,9 @@ impl HostImage {
 fn libraries(program: &Path) -> Result<Vec<PathBuf>> {
     let listing = Command::new("ldd").arg(program).output().context("cannot run `ldd`")?.stdout;
     let listing = String::from_utf8_lossy(&listing);
-    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
+    // One that is found relative to the program has `..` in its path, which an archive cannot hold.
+    let plain = |word: &str| if word.contains("/../") { fs::canonicalize(word) } else { Ok(word.into()) };
+    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(plain).collect::<Result<_, _>>()?)
 }
 
 /// Follows `path` if it is a link.

@@ -193,7 +193,8 @@ impl<'a> Node<'a> {
             "clusterDNS": [self.cluster.control_address],
             "resolvConf": self.folder.join("resolv.conf"),
             "volumePluginDir": "/var/lib/kubelet/volume-plugins",
-            "featureGates": {"KubeletInUserNamespace": true},
+            // With no cgroups, the code that resizes pods panics, and a pod deleted as it starts can lead there.
+            "featureGates": {"KubeletInUserNamespace": true, "InPlacePodVerticalScaling": false},
             "cgroupsPerQOS": false,
             "enforceNodeAllocatable": [],
             "failSwapOn": false,
