@@ -22,12 +22,12 @@ async fn the_demo_runs_its_examples_across_the_fleet_and_leaves_nothing() -> Res
     ensure!(output.status.success(), "it ended with {}:\n{stdout}\n{stderr}", output.status);
 
     let mut expected = vec!["job/sweep-1 is waiting", "job/words is done on member-", "All 6 jobs succeeded"];
-    expected.push(" succeeded in ");
+    expected.extend([" succeeded in ", "All 10 machines were ready", "gave way", "has the machine"]);
     if stderr.contains("using simulated nodes") {
         skip("containers cannot run on this machine, so their output is not checked");
     } else {
         expected.extend(["the commonest word is ships", "168 primes from 1 to 1000", "pi is about 3.14"]);
-        expected.push("hello from member-");
+        expected.extend(["hello from member-", "6 x 7 = 42"]);
     }
     for text in expected {
         ensure!(stdout.contains(text), "`{text}` is missing from:\n{stdout}");

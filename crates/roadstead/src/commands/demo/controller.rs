@@ -28,20 +28,25 @@ pub struct Controller {
 impl Controller {
     /// Starts it beside the hub's API server, which can then call its webhooks. It is not ready yet.
     pub async fn start(shell: &Shell<'_>) -> Result<Self> {
-        let arguments = ["run", "-n", NAMESPACE];
+        let arguments = ["run", "-n", NAMESPACE, "--labs-lead", "10s"];
         screen::command(&format!("roadstead {} &", arguments.join(" ")))?;
         let log = shell.folder.join("roadstead.log");
         let file = File::create(&log).with_context(|| format!("cannot create `{}`", log.display()))?;
         let mut command = Command::from(shell.sandbox.command(shell.roadstead)?);
         command.args(arguments).env("KUBECONFIG", account_kubeconfig(shell).await?);
         // With simulated nodes, the hub's loopback is this machine's, where the usual ports may be taken.
-        for listener in ["HEALTH", "METRICS", "WEBHOOK", "KUBELET", "SSH"] {
+        for listener in ["HEALTH", "METRICS", "WEBHOOK", "KUBELET", "SSH", "HTTP", "SHELL"] {
             command.env(format!("ROADSTEAD_{listener}_LISTEN"), "127.0.0.1:0");
         }
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).process_group(0).kill_on_drop(true);
         let process = command.spawn().context("cannot start `roadstead run`")?;
         screen::text(format_args!("It logs to {}", log.display()))?;
         Ok(Self { process, log })
+    }
+
+    /// The file that it logs to.
+    pub fn log(&self) -> PathBuf {
+        self.log.clone()
     }
 
     /// Does `work`, unless the controller ends first. A failure comes with the end of the controller's log.

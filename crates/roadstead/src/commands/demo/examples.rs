@@ -1,4 +1,4 @@
-//! The manifests of the repository's `examples/` folder. They are built in, so that the demo runs anywhere.
+//! The files of the repository's `examples/` folder. They are built in, so that the demo runs anywhere.
 
 /// One file.
 pub struct Example {
@@ -50,14 +50,36 @@ pub static WEB: Example = example!("examples/web.yaml");
 /// A queued Job on a calendar.
 pub static SCHEDULE: Example = example!("examples/schedule.yaml");
 
+/// Jobs that fill the fleet before the class.
+pub static BUSY: Example =
+    example!("examples/labs/busy.yaml", "long-1" prints [], "long-2" prints [], "long-3" prints []);
+
+/// The class, whose times the demo sets.
+pub static CLASS: Example = example!("examples/labs/class.yaml");
+
+/// Where its machines come from.
+pub static ENVIRONMENT: Example = example!("examples/labs/environment.yaml");
+
+/// The files of its scenario.
+static SCENARIO: [Example; 4] = [
+    example!("examples/labs/first-steps/scenario.yml"),
+    example!("examples/labs/first-steps/content/step-1.md"),
+    example!("examples/labs/first-steps/content/step-2.md"),
+    example!("examples/labs/first-steps/content/step-3.md"),
+];
+
 /// Every file.
 pub fn all() -> impl Iterator<Item = &'static Example> {
-    [&QUOTA, &SCHEDULE, &WEB].into_iter().chain(&FIRST).chain(&LATER)
+    manifests().chain(&SCENARIO)
 }
 
-/// Every job, in the order of submission.
+fn manifests() -> impl Iterator<Item = &'static Example> {
+    [&QUOTA, &SCHEDULE, &WEB, &BUSY, &CLASS, &ENVIRONMENT].into_iter().chain(&FIRST).chain(&LATER)
+}
+
+/// The jobs of [`FIRST`] and [`LATER`], in the order of submission.
 pub fn jobs() -> impl Iterator<Item = &'static ExampleJob> {
-    all().flat_map(|example| example.jobs)
+    FIRST.iter().chain(&LATER).flat_map(|example| example.jobs)
 }
 
 #[cfg(test)]
@@ -67,7 +89,7 @@ mod tests {
 
     #[test]
     fn the_jobs_listed_are_those_in_the_files() {
-        for example in all() {
+        for example in manifests() {
             let documents = manifest::parse(example.path, example.text.as_bytes()).unwrap();
             let objects = documents.iter().map(|document| &document.object);
             let jobs = objects.filter(|object| object["kind"] == "Job" || object["kind"] == "AppWrapper");

@@ -3,9 +3,11 @@
 //! It works as a user does, by running `roadstead` and stock kubectl, so each command on the screen is one that ran.
 //! Everything that it starts or writes belongs to the sandbox, and goes with it.
 
+mod class;
 mod controller;
 mod examples;
 mod hints;
+mod learner;
 mod offloading;
 mod schedule;
 mod screen;
@@ -93,6 +95,8 @@ async fn present(sandbox: &Sandbox, program: &Path, exit: bool, began: Instant) 
     let outcome = controller.during(tour::run(&shell)).await?;
     controller.during(schedule::run(&shell)).await?;
     controller.during(offloading::run(&shell)).await?;
+    let log = controller.log();
+    controller.during(class::run(&shell, &log)).await?;
     screen::heading(format_args!("{outcome} That took {} s.", began.elapsed().as_secs()))?;
     if exit {
         return Ok(());

@@ -23,9 +23,9 @@ impl<'a> Shell<'a> {
     pub fn new(sandbox: &'a Sandbox, roadstead: &'a Path) -> Result<Self> {
         // The sandbox clears the folder of its users' kubeconfigs however it ends.
         let folder = sandbox.cluster_kubeconfig(HUB)?.with_file_name("demo");
-        fs::create_dir_all(folder.join("examples")).with_context(|| format!("cannot create `{}`", folder.display()))?;
         for example in examples::all() {
-            let written = fs::write(folder.join(example.path), example.text);
+            let path = folder.join(example.path);
+            let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, example.text));
             written.with_context(|| format!("cannot write `{}` in `{}`", example.path, folder.display()))?;
         }
         Ok(Self { sandbox, roadstead, folder })
