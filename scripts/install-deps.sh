@@ -49,6 +49,7 @@ missing_for_tests() {
         has "${pair%:*}" || echo "${pair#*:}"
     done
     ls /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1 || echo postgresql
+    /usr/bin/python3 -m pip --version >/dev/null 2>&1 || echo python3-pip
 }
 
 apt_install() {
@@ -103,10 +104,20 @@ install_test_programs() {
     apt_install_without_services $programs
 }
 
+# Debian does not package it. The tests put it in an image, with Debian's Python.
+install_jupyterlab() {
+    version=4.7.0 folder=$(dirname "$0")/../target/jupyterlab
+    [ ! -d "$folder/jupyterlab-$version.dist-info" ] || return 0
+    echo "Installing JupyterLab $version" >&2
+    rm -rf "$folder" "$folder.part"
+    PIP_ROOT_USER_ACTION=ignore /usr/bin/python3 -m pip install --quiet --target "$folder.part" "jupyterlab==$version"
+    mv "$folder.part" "$folder"
+}
+
 has cargo || fail "cargo is not on PATH; install Rust 1.95 or later"
 case "${1:-}" in
     "") install_packages ;;
     linters) install_linters ;;
-    tests) install_test_programs ;;
+    tests) install_test_programs; install_jupyterlab ;;
     *) fail "unknown argument \`$1\`; give none, \`linters\` or \`tests\`" ;;
 esac

@@ -27,6 +27,10 @@ pub enum Listener {
     Health,
     /// `/metrics`.
     Metrics,
+    /// The API of labs.
+    Http,
+    /// The shell server of labs.
+    Shell,
 }
 
 /// A running controller. It is killed when dropped.
@@ -50,7 +54,7 @@ impl Controller {
         let file = File::create(&log)?;
         let mut command = Command::from(testbed.sandbox.command(binary()?)?);
         command.args(arguments).env("KUBECONFIG", &testbed.account.kubeconfig);
-        for listener in ["HEALTH", "METRICS", "WEBHOOK", "KUBELET", "SSH"] {
+        for listener in ["HEALTH", "METRICS", "WEBHOOK", "KUBELET", "SSH", "HTTP", "SHELL"] {
             command.env(format!("ROADSTEAD_{listener}_LISTEN"), "127.0.0.1:0");
         }
         command.envs(variables.iter().copied());
@@ -85,9 +89,14 @@ impl Controller {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 
+    /// Where one of its listeners is reached from this process.
+    pub async fn reach(&self, listener: Listener) -> Result<SocketAddr> {
+        self.testbed.sandbox.forward(self.address(listener)?.port()).await
+    }
+
     /// The status code and body of a path on one of its listeners.
     pub async fn get(&self, listener: Listener, path: &str) -> Result<(u16, String)> {
-        let address = self.testbed.sandbox.forward(self.address(listener)?.port()).await?;
+        let address = self.reach(listener).await?;
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build()?;
         let response = client.get(format!("http://{address}{path}")).send().await?;
         Ok((response.status().as_u16(), response.text().await?))
@@ -138,6 +147,8 @@ impl Controller {
         let name = match listener {
             Listener::Health => "health",
             Listener::Metrics => "metrics",
+            Listener::Http => "http",
+            Listener::Shell => "shell",
         };
         let log = self.log();
         let words = |line| str::split(line, [' ', '"', '=']);

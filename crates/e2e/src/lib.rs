@@ -10,6 +10,7 @@ mod cluster;
 mod command;
 mod controller;
 pub mod kuttl;
+pub mod labs;
 pub mod manifest;
 mod object;
 pub mod peer_data;

@@ -13,6 +13,7 @@ mod estimates;
 mod fit;
 mod gangs;
 mod jobs;
+mod labs;
 mod mcad;
 mod members;
 mod offload;
