@@ -15,6 +15,7 @@ use roadstead_runtime::{ApiError, Events, Urgency, WorkQueue};
 use crate::metrics::Counts;
 use crate::pod::{self, Pods};
 use crate::progress::Progress;
+use crate::queue::LeaderQueue;
 use crate::terraform::{self, Terraform};
 use crate::{Context, Options, external, reference, time_left};
 
@@ -81,12 +82,12 @@ impl Maker {
 }
 
 pub(crate) fn start(context: Context, options: Options) {
-    let (work, keys) = (WorkQueue::new(), WorkQueue::new());
+    let (work, keys) = (LeaderQueue::new(), WorkQueue::new());
     follow(&context.records, &work);
     let count = |name, help| Counts::register(&context.metrics, name, help, ["provisioner"]);
     let controller = Arc::new(Controller {
-        starts: count("lab_machine_starts", "Lab machines that came to run"),
-        failures: count("lab_machine_failures", "Lab machines that failed"),
+        starts: count("labs_machine_starts", "Lab machines that came to run"),
+        failures: count("labs_machine_failures", "Lab machines that failed"),
         pods: Pods::new(&context, &options, &work),
         terraform: Terraform { records: context.records.clone(), deadline: options.provision_deadline, keys },
         records: context.records,
@@ -105,6 +106,9 @@ pub(crate) fn start(context: Context, options: Options) {
         if shutdown.unless_requested(ready).await.is_none() {
             return;
         }
+        let work = work.open();
+        wake_all(&controller.records, work);
+        controller.pods.wake_all();
         let make_key = |name: String| {
             let (controller, work) = (controller.clone(), work.clone());
             async move {
@@ -120,8 +124,17 @@ pub(crate) fn start(context: Context, options: Options) {
     });
 }
 
+/// Gives a turn to every machine and Reservation, and to the machine that each State names, which may be gone.
+fn wake_all(records: &Records, work: &WorkQueue<Task>) {
+    let (machines, states) = (records.machines.all(), records.states.all());
+    let named = states.iter().filter_map(|state| terraform::machine_of(state.name()));
+    let names = machines.iter().map(|machine| machine.name()).chain(named);
+    names.for_each(|name| work.add(Task::Machine(name.into()), Urgency::Routine));
+    records.reservations.all().iter().for_each(|it| work.add(Task::Pull(it.name().into()), Urgency::Routine));
+}
+
 /// Turns changes in the labs namespace into tasks.
-fn follow(records: &Records, work: &WorkQueue<Task>) {
+fn follow(records: &Records, work: &LeaderQueue<Task>) {
     let (queue, table) = (work.clone(), records.machines.clone());
     records.machines.open();
     records.machines.observe(move |old, new| {

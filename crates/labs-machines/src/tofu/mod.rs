@@ -16,12 +16,13 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use roadstead_api::hobbyfarm::terraform::{Condition, Execution, ExecutionSpec, STATE_LABEL, State};
 use roadstead_labs_core::{Meta as _, Records};
-use roadstead_runtime::{ApiError, Events, ObjectKey, Propagation, Resource, Scope, Store, Urgency, Watch, WorkQueue};
+use roadstead_runtime::{ApiError, Events, ObjectKey, Propagation, Resource, Scope, Store, Urgency, Watch};
 
 use self::inputs::Lack;
 use self::jobs::JobView;
 use self::objects::{Action, Names, RUN_LABEL, Stored};
 use crate::metrics::Counts;
+use crate::queue::LeaderQueue;
 use crate::{Context, Options, reference, time_left};
 
 /// Keeps a State until what it made has been destroyed.
@@ -53,7 +54,7 @@ struct Executor {
 }
 
 pub(crate) fn start(context: &Context, options: &Options) {
-    let (records, work) = (&context.records, WorkQueue::new());
+    let (records, work) = (&context.records, LeaderQueue::new());
     let queue = work.clone();
     records.states.observe(move |_, new| new.into_iter().for_each(|it| queue.add(it.name().into(), Urgency::Urgent)));
     records.executions.open();
@@ -70,12 +71,14 @@ pub(crate) fn start(context: &Context, options: &Options) {
         options: options.clone(),
         watch: context.watches.subscribe(scope, jobs.clone()),
         jobs,
-        runs: Counts::register(&context.metrics, "lab_tofu_runs", "OpenTofu Jobs that ended", ["action", "outcome"]),
+        runs: Counts::register(&context.metrics, "labs_tofu_runs", "OpenTofu Jobs that ended", ["action", "outcome"]),
     });
     let (fence, shutdown) = (context.fence.clone(), context.shutdown.clone());
     context.shutdown.spawn(async move {
         let ready = async { tokio::join!(executor.records.synced(), executor.watch.synced(), fence.opened()) };
         if shutdown.unless_requested(ready).await.is_some() {
+            let work = work.open();
+            executor.records.states.all().iter().for_each(|it| work.add(it.name().into(), Urgency::Urgent));
             work.run(WORKERS, &shutdown, |name| executor.clone().turn(name)).await;
         }
     });
