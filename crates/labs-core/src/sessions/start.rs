@@ -209,8 +209,9 @@ pub async fn ensure_claims(records: &Records, session: &Session) -> Result<(), A
     try_join_all(claims.iter().map(|claim| records.claims.ensure(claim))).await.map(drop)
 }
 
+/// The course's, or if it lists none the scenario's. The admin UI stores `[]` for a course that was given none.
 fn machine_groups<'a>(course: Option<&'a Course>, scenario: Option<&'a Scenario>) -> Vec<&'a MachineGroup> {
-    let of_course = course.and_then(|course| course.spec.virtualmachines.as_ref());
+    let of_course = course.and_then(|course| course.spec.virtualmachines.as_ref()).filter(|it| !it.is_empty());
     let groups = of_course.or(scenario.map(|scenario| &scenario.spec.virtualmachines));
     groups.into_iter().flatten().collect()
 }
@@ -233,4 +234,19 @@ fn claim(name: &str, session: &Session, code: &AccessCode, group: &MachineGroup)
     ]);
     group.values().for_each(|template| claim.set_label(uses_template_label(template), true));
     claim
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_course_that_lists_no_machines_has_those_of_its_scenario() {
+        let groups = |template: &str| vec![MachineGroup::from([("node".to_owned(), template.to_owned())])];
+        let scenario = Scenario::new("s", ScenarioSpec { virtualmachines: groups("small"), ..Default::default() });
+        for (virtualmachines, expected) in [(None, "small"), (Some(vec![]), "small"), (Some(groups("big")), "big")] {
+            let course = Course::new("c", CourseSpec { virtualmachines, ..Default::default() });
+            assert_eq!(machine_groups(Some(&course), Some(&scenario)), Vec::from_iter(&groups(expected)));
+        }
+    }
 }
