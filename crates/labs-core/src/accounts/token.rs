@@ -116,7 +116,7 @@ impl Tokens {
         if (now.as_second() - claims.nbf).abs() > SKEW {
             return Ok(None);
         }
-        Ok(records.users.fresh(user.name()).await?.filter(|user| self.is_signed_for(user, token)))
+        records.users.find_where(user.name(), |user| self.is_signed_for(user, token)).await
     }
 
     fn is_signed_for(&self, user: &User, token: &str) -> bool {

@@ -12,12 +12,16 @@ use roadstead_runtime::{ApiError, Backoff, Connection, ObjectKey, Propagation, R
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 use self::cache::Cache;
 use crate::Meta;
 
 /// How often an update is tried against others' writes.
 const ATTEMPTS: usize = 12;
+/// How many reads past the cache a table makes at once on a caller's say-so. Anybody can name what does not exist, and
+/// a flood of that must not take the whole connection from the writes.
+const LOOK_UPS_AT_ONCE: usize = 4;
 /// How long a deletion waits for the watch to show it.
 const ECHO_TIME: Duration = Duration::from_secs(2);
 
@@ -42,12 +46,14 @@ struct Shared<K> {
     cache: Arc<Cache<K>>,
     /// Unset until the table is opened, or is left empty.
     watch: OnceLock<Option<Watch>>,
+    look_ups: Semaphore,
 }
 
 impl<K: Kind> Table<K> {
     /// A table of the objects in `scope`. Nothing is read until it is [opened](Self::open).
     pub fn new(watches: &Watches, scope: Scope) -> Self {
-        let shared = Shared { scope, watches: watches.clone(), cache: Arc::new(Cache::new()), watch: OnceLock::new() };
+        let (cache, look_ups) = (Arc::new(Cache::new()), Semaphore::new(LOOK_UPS_AT_ONCE));
+        let shared = Shared { scope, watches: watches.clone(), cache, watch: OnceLock::new(), look_ups };
         Self { shared: Arc::new(shared), connection: watches.connection().clone() }
     }
 
@@ -58,7 +64,7 @@ impl<K: Kind> Table<K> {
 
     /// Starts to fill the cache, unless that has been done, and returns its [`watch`](Self::watch).
     pub fn open(&self) -> Option<&Watch> {
-        let Shared { scope, watches, cache, watch } = &*self.shared;
+        let Shared { scope, watches, cache, watch, .. } = &*self.shared;
         watch.get_or_init(|| Some(watches.subscribe(scope.clone(), cache.clone()))).as_ref()
     }
 
@@ -106,9 +112,19 @@ impl<K: Kind> Table<K> {
 
     /// The cached object, or else the stored one, which another replica may have made a moment ago.
     pub async fn find(&self, name: &str) -> Result<Option<Arc<K>>, ApiError> {
-        match self.get(name) {
-            None => self.fresh(name).await,
-            found => Ok(found),
+        self.find_where(name, |_| true).await
+    }
+
+    /// Like [`find`](Self::find), for an object that `fits`, which another replica may have just made it do.
+    pub async fn find_where(&self, name: &str, fits: impl Fn(&K) -> bool) -> Result<Option<Arc<K>>, ApiError> {
+        let cached = || self.get(name).filter(|object| fits(object));
+        if let Some(object) = cached() {
+            return Ok(Some(object));
+        }
+        let _turn = self.shared.look_ups.acquire().await;
+        match cached() {
+            None => Ok(self.fresh(name).await?.filter(|object| fits(object))),
+            arrived => Ok(arrived),
         }
     }
 
