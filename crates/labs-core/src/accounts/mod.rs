@@ -12,7 +12,7 @@ use roadstead_runtime::{ApiError, Rights};
 pub use self::password::{PasswordError, Passwords};
 pub use self::permissions::{Permissions, RBAC_GROUP};
 pub use self::token::{KEY_SECRET, Tokens};
-use crate::{Records, ids};
+use crate::{Meta as _, Records, ids};
 
 /// The longest email, in bytes.
 pub const LONGEST_EMAIL: usize = 254;
@@ -41,6 +41,30 @@ pub fn new_user(email: &str, password_hash: String) -> User {
     let settings = [("terminal_theme".to_owned(), "default".to_owned())].into();
     let spec = UserSpec { email: email.to_owned(), password: password_hash, settings, ..UserSpec::default() };
     User::new(name_for(email), spec)
+}
+
+/// Stores a [new user](new_user). `None` if the email is taken. It reads the tables of bindings and of progress.
+///
+/// Those go by a user's name, and anybody can register any email. So a name that somebody else has, or has left them
+/// behind under, is passed over for the next of a series that every replica agrees on.
+pub async fn create(records: &Records, mut user: User) -> Result<Option<Arc<User>>, ApiError> {
+    let email = user.spec.email.to_lowercase();
+    loop {
+        let name = user.name();
+        let has_history = !records.role_bindings.keyed(name).is_empty()
+            || !records.cluster_role_bindings.keyed(name).is_empty()
+            || !records.progress.keyed(name).is_empty();
+        if !has_history {
+            match records.users.create(&user).await {
+                Err(error) if error.is_already_exists() => {}
+                created => return created.map(Some),
+            }
+        }
+        if records.users.fresh(name).await?.is_some_and(|other| other.spec.email.to_lowercase() == email) {
+            return Ok(None);
+        }
+        user.metadata.name = Some(format!("u-{}", ids::hash(&format!("{name}\0{email}"), 10)));
+    }
 }
 
 fn name_for(email: &str) -> String {

@@ -10,6 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use roadstead_api::hobbyfarm;
 use roadstead_labs_core::accounts::Passwords;
+use roadstead_labs_core::ids;
 use roadstead_sandbox::{Components, ControlPlane, Program};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -105,6 +106,7 @@ async fn an_organiser_prepares_and_follows_a_class() -> Result<()> {
     a_folder_survives_apply_and_export(&labs).await?;
     an_administrator_is_made_and_reset(&labs).await?;
     a_roster_is_imported_and_reported(&labs).await?;
+    a_new_account_takes_over_nothing(&labs).await?;
     an_interrupted_test_leaves_nothing(&labs).await
 }
 
@@ -166,6 +168,17 @@ async fn a_roster_is_imported_and_reported(labs: &Labs) -> Result<()> {
 
     let mut stranger = labs.command("progress --event se-1");
     run(stranger.env("KUBECONFIG", labs.plane.kubeconfig_for("eve", &[])?), "").await?.refusal("forbidden");
+    Ok(())
+}
+
+/// One email's usual name is that of a user who has another email now, and a binding has outlived the other's user.
+async fn a_new_account_takes_over_nothing(labs: &Labs) -> Result<()> {
+    let [renamed, deleted] = ["bo@example.org", "di@example.org"].map(|it| format!("u-{}", ids::hash(it, 10)));
+    labs.kubectl(&format!(r#"patch users {renamed} --type=merge -p {{"spec":{{"email":"bo"}}}}"#), "").await?;
+    labs.kubectl(&format!("create rolebinding left --role=hf-admin --user={deleted}"), "").await?;
+    labs.run("roster import - --event se-1", "email,pwd\nbo@example.org,one\ndi@example.org,two").await?.success();
+    assert_ne!(labs.signed_in("bo@example.org", "one").await?["metadata"]["name"], renamed);
+    assert_ne!(labs.signed_in("di@example.org", "two").await?["metadata"]["name"], deleted);
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use roadstead_labs_api::setup::{ADMIN_ROLE, default_roles};
 use roadstead_labs_core::accounts::{self, LONGEST_EMAIL, Passwords, RBAC_GROUP};
 use roadstead_labs_core::{Meta as _, Records};
 
-use super::{LabsArgs, open};
+use super::{LabsArgs, create_user, open, open_accounts};
 use crate::error::UserError;
 use crate::output::{self, printable};
 
@@ -29,7 +29,8 @@ pub struct Args {
 
 pub async fn run(Args { email, password_stdin, labs }: Args) -> Result<()> {
     let records = labs.connect().await?;
-    tokio::try_join!(open(&records, &records.users), open(&records, &records.role_bindings))?;
+    open(&records, &records.role_bindings).await?;
+    open_accounts(&records).await?;
     let password = if password_stdin { read_password()? } else { ask_password(&email)? };
     let hash = Passwords::default().hash(&password).await.context(UserError::new("cannot use the password"))?;
 
@@ -45,7 +46,7 @@ pub async fn run(Args { email, password_stdin, labs }: Args) -> Result<()> {
             (updated.context("cannot set the password")?.context("the user was deleted")?, "has a new password")
         }
         None => {
-            let created = records.users.create(&accounts::new_user(&email, hash)).await;
+            let created = create_user(&records, accounts::new_user(&email, hash)).await;
             (created.context("cannot create the user")?, "created")
         }
     };

@@ -11,8 +11,8 @@ mod test;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
-use roadstead_api::hobbyfarm::ScheduledEvent;
-use roadstead_labs_core::{Kind, Meta as _, Records, Table};
+use roadstead_api::hobbyfarm::{ScheduledEvent, User};
+use roadstead_labs_core::{Kind, Meta as _, Records, Table, accounts};
 use roadstead_runtime::{ApiError, Watches};
 use serde::de::IgnoredAny;
 
@@ -81,6 +81,26 @@ async fn open<K: Kind>(records: &Records, table: &Table<K>) -> Result<()> {
     table.open();
     records.synced().await;
     Ok(())
+}
+
+/// Fills the tables that [`create_user`] reads. What a deleted user left behind is looked for as far as rights allow.
+async fn open_accounts(records: &Records) -> Result<()> {
+    async fn if_allowed<K: Kind>(records: &Records, table: &Table<K>) {
+        if open(records, table).await.is_err() {
+            table.leave_empty();
+        }
+    }
+    open(records, &records.users).await?;
+    tokio::join!(
+        if_allowed(records, &records.role_bindings),
+        if_allowed(records, &records.cluster_role_bindings),
+        if_allowed(records, &records.progress),
+    );
+    Ok(())
+}
+
+async fn create_user(records: &Records, user: User) -> Result<Arc<User>> {
+    accounts::create(records, user).await?.context(UserError::new("somebody has just registered this email"))
 }
 
 /// A call to the hub failed while `doing` something.

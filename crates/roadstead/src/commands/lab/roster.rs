@@ -11,7 +11,7 @@ use roadstead_labs_content::sheet;
 use roadstead_labs_core::accounts::{self, Passwords};
 use roadstead_labs_core::{Records, codes, ids};
 
-use super::{LabsArgs, find_event, open};
+use super::{LabsArgs, create_user, find_event, open, open_accounts};
 use crate::error::UserError;
 use crate::output::{self, printable};
 use crate::render::counted;
@@ -46,7 +46,7 @@ pub async fn import(args: Args) -> Result<()> {
     warnings.iter().for_each(output::warn);
     let records = args.labs.connect().await?;
     let code = code_of(&records, &args).await?;
-    open(&records, &records.users).await?;
+    open_accounts(&records).await?;
 
     let (mut new, mut joining) = (Vec::new(), Vec::new());
     for learner in &learners {
@@ -120,7 +120,7 @@ async fn create(records: &Records, learner: &Learner, code: &str) -> Result<()> 
     if learner.password.is_none() {
         hand_over([&learner.email, &password])?;
     }
-    let created = records.users.create(&user).await;
+    let created = create_user(records, user).await;
     created.with_context(|| format!("cannot create {}, whose new password may be void", learner.email))?;
     Ok(())
 }
