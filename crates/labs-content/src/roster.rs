@@ -19,7 +19,10 @@ const LONGEST_PASSWORD: usize = 72;
 const EMAIL: &[&str] =
     &["email", "emails", "emailaddress", "emailadresse", "mail", "epost", "epostadress", "courriel", "correo"];
 const LOGIN: &[&str] = &["username", "login"];
-const PASSWORD: &[&str] = &["passw", "pwd", "kennwort", "lösenord", "motdepasse", "contraseña"];
+const PASSWORD: &[&str] =
+    &["password", "passwords", "passwort", "passwd", "pwd", "kennwort", "lösenord", "motdepasse", "contraseña"];
+/// What may come before one of those. Any other word may turn it into a question, as in `Force change password`.
+const BEFORE_PASSWORD: &[&str] = &["", "initial", "temporary", "temp", "new", "user", "student"];
 
 /// One learner.
 #[derive(Clone, PartialEq, Eq)]
@@ -88,6 +91,11 @@ pub fn parse(bytes: &[u8]) -> Result<Roster, RosterError> {
     if layout.header.is_none() && rows.iter().any(|row| row.cells.len() > 1) {
         let warning = "there is no header, so only the addresses are read; head the columns `email` and `password`";
         roster.warnings.push(warning.to_owned());
+    }
+    if let Some(header) = layout.header.filter(|_| layout.password.is_none())
+        && let Some(column) = header.cells.iter().position(|it| PASSWORD.iter().any(|word| letters(it).contains(word)))
+    {
+        roster.warnings.push(format!("column {} is not read; if it has the passwords, head it `password`", column + 1));
     }
     for row in &rows {
         let line = row.line;
@@ -180,6 +188,11 @@ fn letters(heading: &str) -> String {
     heading.to_lowercase().chars().filter(|it| it.is_alphabetic() || *it == '@').collect()
 }
 
+fn is_password(heading: &str) -> bool {
+    let mut befores = PASSWORD.iter().filter_map(|word| heading.strip_suffix(word));
+    heading == "pass" || befores.any(|before| BEFORE_PASSWORD.contains(&before))
+}
+
 /// The address in a cell, which may be as a mail program copies it.
 fn address(cell: &str) -> Option<&str> {
     let named = cell.strip_suffix('>').and_then(|rest| rest.split_once('<')).filter(|(name, _)| !name.contains('@'));
@@ -230,7 +243,6 @@ impl<'a> Layout<'a> {
                 }
                 let below = |column| rows.get(index + 1).map_or("", |next| next.cell(column));
                 if let Some(email) = row.column("email", |column, cell| test(&letters(cell), below(column)))? {
-                    let is_password = |cell: &str| cell == "pass" || PASSWORD.iter().any(|it| cell.contains(it));
                     let password = row.column("password", |_, cell| is_password(&letters(cell)))?;
                     return Ok(Self { header: Some(row), email, password, takes_logins });
                 }

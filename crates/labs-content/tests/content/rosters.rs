@@ -29,6 +29,16 @@ fn every_way_to_save_a_roster_gives_the_same_learners() {
 }
 
 #[test]
+fn a_column_that_only_speaks_of_passwords_gives_none() {
+    for heading in ["Force change password", "Password last set"] {
+        let roster = roster::parse(format!("email,{heading}\na@x.org,TRUE").as_bytes()).unwrap();
+        assert_eq!(roster.learners[0].password, None);
+        assert!(roster.warnings[0].starts_with("column 2 is not read"));
+        assert_eq!(learners(format!("email,{heading},password\na@x.org,TRUE,one").as_bytes()), ["a@x.org one"]);
+    }
+}
+
+#[test]
 fn a_bad_row_is_named_by_its_line() {
     let table = [
         ("email\r\n\r\na@x.org\r\n\r\n\r\nb at x.org\r\nc@\r\n", "line 6: column 1 is not an email address\nline 7"),
