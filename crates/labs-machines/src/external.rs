@@ -19,7 +19,8 @@ pub(crate) fn judge(machine: &VirtualMachine, deadline: Duration, now: Timestamp
         _ => !machine.status.public_ip.is_empty(),
     };
     match time_left(machine.created(), deadline, now) {
-        _ if has_started => Progress::Unchanged(None),
+        // With no provisioner named it was made by hand, and nothing would replace it.
+        _ if has_started || machine.label(PROVISIONER_KEY).is_empty() => Progress::Unchanged(None),
         Some(left) => Progress::Unchanged(Some(left)),
         None => Progress::Failed(format!(
             "The provisioner `{}` did not start it within {}",
@@ -43,10 +44,11 @@ mod tests {
             ("rebooting", "192.0.2.1", false),
             ("running", "", false),
         ] {
-            let mut machine = VirtualMachine::default();
+            let mut machine = VirtualMachine::default().with_labels([(PROVISIONER_KEY, "ocean")]);
             (machine.status.status, machine.status.public_ip) = (status.into(), address.into());
             assert_eq!(matches!(judge(&machine, deadline, late), Progress::Failed(_)), fails, "{status}");
             assert!(matches!(judge(&machine, deadline, Timestamp::UNIX_EPOCH), Progress::Unchanged(_)));
         }
+        assert_eq!(judge(&VirtualMachine::default(), deadline, late), Progress::Unchanged(None));
     }
 }
