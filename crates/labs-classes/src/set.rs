@@ -20,6 +20,8 @@ use crate::seats::{Owner, Row};
 pub(crate) const MOST_MACHINES: i64 = 10_000;
 /// The most that one turn makes, so that an edit takes effect soon.
 const BATCH: usize = 64;
+/// A seat stays vacant while this many of its failed machines cannot be destroyed, since each may cost money.
+const MOST_WRECKS: usize = 3;
 
 #[derive(Debug, Default)]
 struct Plan {
@@ -49,12 +51,16 @@ fn plan(set: &VirtualMachineSet, machines: &[Arc<VirtualMachine>], seats: &Row, 
     let filled: HashSet<_> = seated.iter().map(|it| it.annotation(SEAT_ANNOTATION)).collect();
     let uids: HashMap<_, _> = machines.iter().map(|it| (it.name(), it.uid())).collect();
     let vacant = (0..).map(|seat: usize| seat.to_string()).filter(|seat| !filled.contains(seat.as_str()));
+    let mut wrecks = HashMap::<_, usize>::new();
+    for wreck in machines.iter().filter(|it| !it.status.failure.is_empty()) {
+        *wrecks.entry(wreck.annotation(SEAT_ANNOTATION)).or_default() += 1;
+    }
     let stem = if spec.base_name.is_empty() { set.name() } else { &spec.base_name };
     for seat in vacant.take(count.saturating_sub(seated.len())) {
         let past = seats.get(&seat).cloned().unwrap_or_default();
         if now < past.rests_until {
             plan.wake = Some(plan.wake.map_or(past.rests_until, |wake| wake.min(past.rests_until)));
-        } else if plan.make.len() < BATCH {
+        } else if plan.make.len() < BATCH && wrecks.get(seat.as_str()).is_none_or(|count| *count < MOST_WRECKS) {
             let name = names::successor(stem, &format!("{}/{seat}", set.uid()), &past.last, &uids);
             plan.make.push((seat, name));
         }
@@ -171,6 +177,20 @@ mod tests {
             assert_eq!(Vec::from_iter(plan.discard.iter().map(|it| it.name())).join(" "), discarded, "{machines}");
         }
         assert_eq!(planned(i64::MAX, "", &Row::new()).make.len(), BATCH);
+    }
+
+    #[test]
+    fn failed_machines_that_cannot_be_destroyed_do_not_pile_up() {
+        let mut wreck = VirtualMachine::default();
+        wreck.set_annotation(SEAT_ANNOTATION, 0);
+        wreck.status.failure = "the apply failed".into();
+        wreck.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+        let wreck = Arc::new(wreck);
+        let set = VirtualMachineSet::new("pool", VirtualMachineSetSpec { count: 2, ..Default::default() });
+        for (wrecks, seats) in [(MOST_WRECKS - 1, "0 1"), (MOST_WRECKS, "1")] {
+            let plan = plan(&set, &vec![wreck.clone(); wrecks], &Row::new(), Timestamp::UNIX_EPOCH);
+            assert_eq!(Vec::from_iter(plan.make.iter().map(|it| &*it.0)).join(" "), seats);
+        }
     }
 
     #[test]
