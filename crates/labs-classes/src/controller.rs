@@ -142,7 +142,7 @@ impl Controller {
     }
 
     /// A standby queues nothing, since it looks at everything when it takes over.
-    pub fn is_leading(&self) -> bool {
+    fn is_leading(&self) -> bool {
         self.is_leading.load(Ordering::SeqCst)
     }
 

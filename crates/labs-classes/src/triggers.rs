@@ -94,8 +94,9 @@ fn event_changed(
     old: Option<&ScheduledEvent>,
     new: Option<&ScheduledEvent>,
 ) {
-    if new.is_none() && controller.is_leading() {
-        controller.event_memory.lock().saw_deleted(it.name());
+    if new.is_none() {
+        let has_progress = |event: &str| !controller.records.progress.labelled(EVENT_LABEL, event).is_empty();
+        controller.event_memory.lock().saw_deleted(it.name(), has_progress);
     }
     controller.wake(Task::Event(it.name().to_owned()), Urgent);
     let terms = |it: &ScheduledEvent| (events::spec_in_force(it), event::is_refused(it), it.status.finished);

@@ -2,20 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use roadstead_api::hobbyfarm::names::{ACCESS_CODE_LABEL, EVENT_LABEL, SESSION_LABEL};
-use roadstead_api::hobbyfarm::{Progress, Session, VirtualMachineClaim};
+use roadstead_api::hobbyfarm::{Session, VirtualMachineClaim};
 use roadstead_labs_core::sessions::{self, Change};
 use roadstead_labs_core::{Kind, Meta as _, Records, Table};
 use roadstead_runtime::ApiError;
 
 use super::{hide_code, reservations_of};
-use crate::controller::{Controller, Outcome, each, later, until};
-
-/// Progress whose event was never seen to go is kept until this age, since a restore may bring the event after it.
-const STRAY_PROGRESS: Duration = Duration::from_secs(10 * 60);
+use crate::controller::{Controller, Outcome, each};
 
 /// Those that go on. HobbyFarm's sessions name no event, and are found through their codes and claims.
 fn live_sessions(records: &Records, event: &str, now: Timestamp) -> Vec<Arc<Session>> {
@@ -50,9 +46,8 @@ pub(super) async fn end_loose_claims(records: &Records, event: &str) -> Result<(
 pub(super) async fn sweep(controller: &Controller, name: &str) -> Outcome {
     let (records, now) = (&controller.records, Timestamp::now());
     let was_deleted = controller.event_memory.lock().was_deleted(name);
-    let due = |it: &Progress| if was_deleted { Timestamp::MIN } else { later(it.created(), STRAY_PROGRESS) };
-    let (progress, young): (Vec<_>, Vec<_>) =
-        records.progress.labelled(EVENT_LABEL, name).into_iter().partition(|it| due(it) <= now);
+    // Progress cannot be made again. If its event was not seen to go, it is from before our time, or is being restored.
+    let progress = if was_deleted { records.progress.labelled(EVENT_LABEL, name) } else { Vec::new() };
     let configurations = records.bind_configurations.labelled(EVENT_LABEL, name);
     let (sets, codes) = (records.sets.labelled(EVENT_LABEL, name), records.access_codes.labelled(EVENT_LABEL, name));
     let reservations = reservations_of(records, name);
@@ -70,7 +65,7 @@ pub(super) async fn sweep(controller: &Controller, name: &str) -> Outcome {
         delete_all(&records.progress, &progress).await?;
     }
     controller.event_memory.lock().forget(name, was_deleted);
-    Ok(young.iter().map(|it| due(it)).min().map(until))
+    Ok(None)
 }
 
 async fn delete_all<K: Kind>(table: &Table<K>, objects: &[Arc<K>]) -> Result<(), ApiError> {

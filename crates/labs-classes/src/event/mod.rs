@@ -25,18 +25,19 @@ use self::children::{Change, Parent};
 use self::status::{INACTIVE, REFUSED, Verdict, WAITING};
 use crate::controller::{Controller, Outcome, Task, each, later, until};
 
-/// What the leader remembers of events, by name.
+/// What is remembered of events, by name.
 #[derive(Default)]
 pub(crate) struct Memory {
     /// The room that was last asked for, at which generation, and since when.
     asked: HashMap<String, ((Rooms, Option<i64>), Timestamp)>,
-    /// Those that were seen to go, and have not been cleared up after.
+    /// Those that were seen to go, and whose progress has not. A standby knows them too, for when it takes over.
     deleted: HashSet<String>,
 }
 
 impl Memory {
-    pub fn saw_deleted(&mut self, event: &str) {
+    pub fn saw_deleted(&mut self, event: &str, has_progress: impl Fn(&str) -> bool) {
         self.asked.remove(event);
+        self.deleted.retain(|earlier| has_progress(earlier));
         self.deleted.insert(event.to_owned());
     }
 
