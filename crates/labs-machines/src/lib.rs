@@ -17,6 +17,7 @@ mod external;
 mod metrics;
 mod pod;
 mod progress;
+mod queue;
 mod terraform;
 mod tofu;
 
@@ -41,6 +42,8 @@ pub const DEFAULT_TOFU_IMAGE: &str = "ghcr.io/opentofu/opentofu:1.11.5";
 
 /// On what is made for a machine: that machine's UID.
 const MACHINE_LABEL: &str = "roadstead.dev/lab-machine";
+/// The CustomResourceDefinition of Users.
+const USERS_DEFINITION: &str = "users.hobbyfarm.io";
 
 /// What the controllers run on.
 pub struct Context {
@@ -107,7 +110,7 @@ pub fn rights(namespace: &str) -> Rights {
         .allow(&Resource::of::<VirtualMachineTemplate>(), WATCH)
         .allow(&Resource::of::<ScheduledEvent>(), WATCH)
         .allow(&Resource::of::<Reservation>(), WATCH)
-        .allow(&Resource::of::<User>(), WATCH)
+        .allow(&Resource::of::<User>(), &["get", "list", "watch"])
         .allow(&Resource::PODS, &["get", "list", "watch", "create", "patch", "delete"])
         .allow(&Resource::of::<PersistentVolumeClaim>(), &["get", "list", "watch", "create", "delete"])
         .allow(&Resource::of::<NetworkPolicy>(), &["list", "watch", "create", "update"])
@@ -120,6 +123,8 @@ pub fn rights(namespace: &str) -> Rights {
         .within(namespace)
         // Its labels say which members it may use.
         .allow_named(&Resource::NAMESPACES, namespace, &["get"])
+        // Users that go with their definition keep their homes.
+        .allow_named(&Resource::CUSTOM_RESOURCE_DEFINITIONS, USERS_DEFINITION, &["get"])
 }
 
 /// What [`Options::run_terraform`] needs beside [`rights`].

@@ -1,20 +1,22 @@
 //! Home volumes, which outlast machines and classes, and go only with their User.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use roadstead_api::hobbyfarm::VirtualMachine;
 use roadstead_api::hobbyfarm::names::{MACHINE_NAME_ANNOTATION, USER_LABEL};
-use roadstead_labs_core::{Meta as _, ids};
-use roadstead_runtime::{ApiError, ObjectKey, Propagation, Scope};
+use roadstead_labs_core::{Meta as _, Records, ids};
+use roadstead_runtime::{ApiError, ObjectKey, Propagation, Resource, Urgency};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::settings::HomeSettings;
-use super::sites::Site;
+use super::sites::{Site, Sites};
 use super::{Pods, SILENCE_RETRY};
+use crate::USERS_DEFINITION;
+use crate::controller::Task;
 
 /// Begins the name of every home, and of no dataset.
 pub(super) const PREFIX: &str = "roadstead-home-";
@@ -30,6 +32,7 @@ pub(super) struct Home {
 struct Metadata {
     uid: String,
     annotations: BTreeMap<String, String>,
+    creation_timestamp: Timestamp,
     deletion_timestamp: Option<Timestamp>,
 }
 
@@ -90,16 +93,35 @@ impl Site {
     }
 }
 
+impl Sites {
+    /// Notes that a User has come, or was seen to go. Only those with a home are remembered, which bounds the list.
+    pub(super) fn see_user(&self, user: &str, is_there: bool) {
+        if is_there {
+            self.departed.lock().remove(user);
+            return;
+        }
+        let sites = self.all();
+        let homes: Vec<_> = sites.iter().flat_map(|site| site.homes.all()).collect();
+        let housed: HashSet<_> = homes.iter().filter_map(|(_, home)| home.user()).collect();
+        let mut departed = self.departed.lock();
+        departed.insert(user.to_owned(), Timestamp::now());
+        departed.retain(|user, _| housed.contains(user.as_str()));
+        sites.iter().for_each(|site| self.work.add(Task::Homes(site.name.clone()), Urgency::Routine));
+    }
+}
+
 impl Pods {
-    /// Deletes the homes in a cluster whose users are gone.
+    /// Deletes the homes in a cluster whose users were seen to be deleted. That a User is absent is not enough: a
+    /// restore brings volumes before it brings Users.
     pub(crate) async fn retire_homes(&self, cluster: &str) -> Result<Option<Duration>> {
         let Some(site) = self.sites.get(cluster) else { return Ok(None) };
         for (key, home) in site.homes.all().filter(|(_, home)| !home.is_deleting()) {
-            let Some(user) = home.user().filter(|user| self.records.users.get(user).is_none()) else { continue };
+            let Some(user) = home.user() else { continue };
+            let Some(departed) = self.sites.departed.lock().get(user).copied() else { continue };
             if !site.answers() {
                 return Ok(Some(SILENCE_RETRY));
             }
-            if self.is_gone(user).await? {
+            if self.was_deleted_alone(user, departed).await? {
                 let (resource, uid) = (&site.homes.resource, Some(home.metadata.uid.as_str()));
                 let deleted = site.connection.delete(resource, &key, uid, Propagation::Background).await;
                 deleted.with_context(|| format!("cannot delete the home `{key}` in `{cluster}`"))?;
@@ -109,10 +131,48 @@ impl Pods {
         Ok(None)
     }
 
-    /// Asks the API server for a list, since reading one object cannot tell its absence from that of its whole kind.
-    async fn is_gone(&self, user: &str) -> Result<bool, ApiError> {
-        let key = ObjectKey::new(&self.records.namespace, user);
-        let scope = Scope::object(self.records.users.resource().clone(), &key).metadata_only();
-        Ok(self.records.hub.list(&scope).await?.is_empty())
+    /// Deleting the Users' definition or their namespace deletes each of them too, which looks the same to a watch.
+    async fn was_deleted_alone(&self, user: &str, at: Timestamp) -> Result<bool, ApiError> {
+        let Records { hub, namespace, users, .. } = &self.records;
+        if hub.get_opt(users.resource(), &ObjectKey::new(namespace, user)).await?.is_some() {
+            return Ok(false);
+        }
+        for (resource, name) in
+            [(Resource::CUSTOM_RESOURCE_DEFINITIONS, USERS_DEFINITION), (Resource::NAMESPACES, namespace)]
+        {
+            let Some(holder) = hub.get_opt(&resource, &ObjectKey::cluster(name)).await? else { return Ok(false) };
+            if !holder.parse::<Holder>()?.has_stood_since(at) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// What takes every User along when it is deleted.
+#[derive(Deserialize)]
+struct Holder {
+    metadata: Metadata,
+}
+
+impl Holder {
+    fn has_stood_since(&self, time: Timestamp) -> bool {
+        self.metadata.deletion_timestamp.is_none() && self.metadata.creation_timestamp <= time
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_definition_that_is_being_deleted_or_was_made_again_has_not_stood() {
+        let (before, departed, after) = ("2027-01-01T00:00:00Z", "2027-01-02T00:00:00Z", "2027-01-03T00:00:00Z");
+        for (created, deleted, expected) in [(before, None, true), (before, Some(before), false), (after, None, false)]
+        {
+            let holder = json!({"metadata": {"creationTimestamp": created, "deletionTimestamp": deleted}});
+            let holder: Holder = serde_json::from_value(holder).unwrap();
+            assert_eq!(holder.has_stood_since(departed.parse().unwrap()), expected);
+        }
     }
 }

@@ -19,7 +19,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use roadstead_api::hobbyfarm::{VirtualMachine, phase};
 use roadstead_labs_core::{Meta as _, Records};
-use roadstead_runtime::{ApiError, Events, ObjectKey, Propagation, Resource, WorkQueue};
+use roadstead_runtime::{ApiError, Events, ObjectKey, Propagation, Resource};
 use serde_json::json;
 
 use self::settings::Settings;
@@ -27,6 +27,7 @@ use self::sites::{Site, Sites};
 pub(crate) use self::view::PodView;
 use crate::controller::{Machine, Task, config_of};
 use crate::progress::Progress;
+use crate::queue::LeaderQueue;
 use crate::{Context, MACHINE_LABEL, Options, time_left};
 
 /// Keeps a machine until its pod is gone, and so its room is free.
@@ -50,7 +51,7 @@ pub(crate) struct Pods {
 }
 
 impl Pods {
-    pub(crate) fn new(context: &Context, options: &Options, work: &WorkQueue<Task>) -> Self {
+    pub(crate) fn new(context: &Context, options: &Options, work: &LeaderQueue<Task>) -> Self {
         Self {
             records: context.records.clone(),
             events: context.events.clone(),
@@ -58,6 +59,10 @@ impl Pods {
             deadline: options.pod_deadline,
             pull_ahead: options.pull_ahead,
         }
+    }
+
+    pub(crate) fn wake_all(&self) {
+        self.sites.wake_all();
     }
 
     pub(crate) async fn advance(&self, machine: &mut Machine) -> Result<Progress, ApiError> {

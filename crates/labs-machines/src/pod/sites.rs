@@ -1,19 +1,18 @@
 //! The clusters that pod machines can run in, each with a cache of what we have made there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use roadstead_api::names::{HUB, HUB_LABEL, PART_OF_LABEL, PART_OF_VALUE};
 use roadstead_fleet::{Cluster, FleetObserver};
 use roadstead_labs_core::{Meta as _, Records};
 use roadstead_planner::ClusterName;
-use roadstead_runtime::{
-    ApiError, Connection, ObjectKey, Raw, Resource, Scope, Store, Urgency, Watch, Watches, WorkQueue,
-};
+use roadstead_runtime::{ApiError, Connection, ObjectKey, Raw, Resource, Scope, Store, Urgency, Watch, Watches};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -23,6 +22,7 @@ use super::view::PodView;
 use super::{ROLE_LABEL, pull};
 use crate::Context;
 use crate::controller::Task;
+use crate::queue::LeaderQueue;
 
 /// A member that falls silent must not keep the workers from the other clusters for long.
 const MEMBER_DEADLINE: Duration = Duration::from_secs(10);
@@ -98,20 +98,22 @@ pub(super) struct Sites {
     sites: RwLock<BTreeMap<String, Option<Arc<Site>>>>,
     hub_id: String,
     records: Records,
-    work: WorkQueue<Task>,
+    pub(super) work: LeaderQueue<Task>,
+    /// When each User that still has a home was seen to be deleted.
+    pub(super) departed: Mutex<HashMap<String, Timestamp>>,
 }
 
 impl Sites {
-    pub(super) fn start(context: &Context, work: &WorkQueue<Task>) -> Arc<Self> {
+    pub(super) fn start(context: &Context, work: &LeaderQueue<Task>) -> Arc<Self> {
         let hub_id = context.fleet.as_ref().map(|fleet| fleet.hub_id().to_owned()).unwrap_or_default();
         let (records, work) = (context.records.clone(), work.clone());
-        let sites = Arc::new(Self { sites: RwLock::default(), hub_id, records, work });
+        let sites = Arc::new(Self { sites: RwLock::default(), hub_id, records, work, departed: Mutex::default() });
         let hub = sites.open(HUB, context.records.hub.clone(), &context.watches, None);
         sites.sites.write().insert(HUB.to_owned(), Some(hub));
         let known = Arc::downgrade(&sites);
-        context.records.users.observe(move |_, user| {
-            if let (None, Some(sites)) = (user, known.upgrade()) {
-                sites.all().iter().for_each(|site| sites.work.add(Task::Homes(site.name.clone()), Urgency::Routine));
+        context.records.users.observe(move |old, new| {
+            if let Some((sites, user)) = known.upgrade().zip(new.or(old)) {
+                sites.see_user(user.name(), new.is_some());
             }
         });
         if let Some(fleet) = &context.fleet {
@@ -135,14 +137,12 @@ impl Sites {
     fn open(&self, name: &str, connection: Connection, watches: &Watches, member: Option<&Arc<Cluster>>) -> Arc<Site> {
         // A hub may be another's member too.
         let ours = if member.is_some() { format!("{HUB_LABEL}={}", self.hub_id) } else { format!("!{HUB_LABEL}") };
-        let pod_changed =
-            |pod: &str| pull::reservation_of(pod).map_or_else(|| Task::Machine(pod.into()), |it| Task::Pull(it.into()));
         let always = |task: Task| move |_: &str| task.clone();
         let (homes, policies) = (Resource::of::<PersistentVolumeClaim>(), Resource::of::<NetworkPolicy>());
         Arc::new(Site {
             name: name.to_owned(),
             connection,
-            pods: self.cache(watches, Resource::PODS, format!("{ROLE_LABEL},{ours}"), pod_changed),
+            pods: self.cache(watches, Resource::PODS, format!("{ROLE_LABEL},{ours}"), task_of_pod),
             homes: self.cache(watches, homes, format!("{HOME_LABEL},{ours}"), always(Task::Homes(name.into()))),
             policies: self.cache(watches, policies, POLICY_LABEL.to_owned(), always(Task::Policies(name.into()))),
             guarding: tokio::sync::Mutex::default(),
@@ -163,6 +163,15 @@ impl Sites {
         Cache { resource, watch: watches.subscribe(scope, store.clone()), namespace, store }
     }
 
+    /// Gives a turn to all that has been made in any cluster.
+    pub(super) fn wake_all(&self) {
+        for site in self.all() {
+            let pods = site.pods.all().map(|(key, _)| task_of_pod(&key.name));
+            let tasks = pods.chain([Task::Homes(site.name.clone()), Task::Policies(site.name.clone())]);
+            tasks.for_each(|task| self.work.add(task, Urgency::Routine));
+        }
+    }
+
     /// Gives a turn to the machines that are in a cluster, or may be about to be.
     fn stir(&self, cluster: &str) {
         for machine in self.records.machines.all() {
@@ -174,6 +183,10 @@ impl Sites {
             self.work.add(Task::Pull(reservation.name().into()), Urgency::Routine);
         }
     }
+}
+
+fn task_of_pod(pod: &str) -> Task {
+    pull::reservation_of(pod).map_or_else(|| Task::Machine(pod.into()), |it| Task::Pull(it.into()))
 }
 
 impl FleetObserver for Sites {

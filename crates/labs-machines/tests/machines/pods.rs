@@ -154,10 +154,15 @@ pub async fn a_home_lasts_until_its_user_goes(sandbox: &Sandbox) {
     scene.runs("tuesday").await;
     assert_eq!(run("tuesday", "cat note").await, "$(HOME), $$\n");
     let home = scene.find("PersistentVolumeClaim", |claim| name(claim) != "genomes").await;
+    let metadata = json!({"labels": {"roadstead.dev/lab-home": "true"}, "annotations": {"hobbyfarm.io/user": "u-not-restored-yet"}});
+    scene.put("PersistentVolumeClaim", "restored", json!({"metadata": metadata, "spec": spec})).await;
     scene.force_out("tuesday").await;
     scene.delete("User", "u-ada").await;
     scene.gone("PersistentVolumeClaim", name(&home)).await;
-    assert!(scene.get("PersistentVolumeClaim", "genomes").await["metadata"]["deletionTimestamp"].is_null());
+    for kept in ["genomes", "restored"] {
+        let claim = scene.get("PersistentVolumeClaim", kept).await;
+        assert!(claim.is_object() && claim["metadata"]["deletionTimestamp"].is_null(), "{kept}");
+    }
 }
 
 pub async fn images_are_pulled_ahead(sandbox: &Sandbox) {

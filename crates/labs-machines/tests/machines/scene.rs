@@ -34,6 +34,8 @@ pub struct Place {
 
 pub struct Scene {
     place: Place,
+    /// The controllers' connection.
+    own: Connection,
     shutdown: Shutdown,
 }
 
@@ -47,6 +49,13 @@ impl Scene {
     }
 
     async fn open(sandbox: &Sandbox, namespace: &'static str, options: Options, has_fleet: bool) -> Self {
+        let scene = Self::idle(sandbox, namespace, &options, has_fleet).await;
+        scene.run(options, has_fleet).await;
+        scene
+    }
+
+    /// With no controllers yet.
+    pub async fn idle(sandbox: &Sandbox, namespace: &'static str, options: &Options, has_fleet: bool) -> Self {
         let place = Place { admin: connect(sandbox.kubeconfig()).await, namespace };
         place.put("Namespace", namespace, json!({})).await;
         let mut rights = roadstead_labs_machines::rights(namespace);
@@ -62,17 +71,20 @@ impl Scene {
         let pods = Scope::all(Resource::PODS).in_namespace(namespace);
         eventually("the rights hold", async || own.list(&pods).await.is_ok()).await;
         place.until("ServiceAccount", "default", Value::is_object).await;
+        Self { place, own, shutdown: Shutdown::new() }
+    }
 
-        let (metrics, shutdown, watches) = (Metrics::new("test"), Shutdown::new(), Watches::new(own.clone()));
+    pub async fn run(&self, options: Options, has_fleet: bool) {
+        let (namespace, own, shutdown) = (self.namespace, self.own.clone(), self.shutdown.clone());
+        let (metrics, watches) = (Metrics::new("test"), Watches::new(own.clone()));
         let (fence, mut fleet) = (Fence::always(), None);
         if has_fleet {
             let started = Fleet::start(watches.clone(), fence.clone(), &metrics, &shutdown, FleetOptions::default());
             fleet = Some(started.await.unwrap());
         }
         let (records, events) = (Records::new(&watches, namespace), Events::start(own, "test", &shutdown));
-        let context = Context { records, fleet, watches, events, fence, metrics, shutdown: shutdown.clone() };
+        let context = Context { records, fleet, watches, events, fence, metrics, shutdown };
         roadstead_labs_machines::start(context, options);
-        Self { place, shutdown }
     }
 
     /// Makes a template, which the Environment `env` offers with the same settings.

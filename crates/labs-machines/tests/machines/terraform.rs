@@ -66,7 +66,8 @@ pub async fn a_state_is_made_once_and_outlasted_by_its_variables(sandbox: &Sandb
 }
 
 pub async fn what_hobbyfarm_began_is_adopted(sandbox: &Sandbox) {
-    let scene = Scene::start(sandbox, "adopted", Options { run_terraform: true, ..Options::default() }).await;
+    let options = Options { run_terraform: true, ..Options::default() };
+    let scene = Scene::idle(sandbox, "adopted", &options, false).await;
     scene.template("old", json!({"module": "cloud", "executor_image": "executor"})).await;
     let metadata = json!({"finalizers": ["example.com/other"]});
     scene
@@ -80,6 +81,11 @@ pub async fn what_hobbyfarm_began_is_adopted(sandbox: &Sandbox) {
     scene.put("State", "old-tfs-0123abcd", json!({"status": {"lastRunHash": "theirs"}})).await;
     finish(&scene, "old-tfs-0123abcd").await;
     scene.set_status("VirtualMachine", "old", json!({"status": "readyforprovisioning", "environment_id": "env"})).await;
+    // Its machine went while no controller ran.
+    let labels = json!({"roadstead.dev/lab-machine": "gone"});
+    scene.put("State", "gone-tfs-0123abcd", json!({"metadata": {"labels": labels}})).await;
+    scene.run(options, false).await;
+    scene.gone("State", "gone-tfs-0123abcd").await;
     assert_eq!(scene.runs("old").await["spec"]["secret_name"], "old-secret-0123abcd");
     let [state] = scene.list("State").await.try_into().unwrap();
     assert!(state["metadata"]["finalizers"].is_null(), "what another executor has applied was taken over");
