@@ -98,7 +98,8 @@ async fn check_definitions(Process { hub, .. }: &Process) -> Result<()> {
     match found.map(|found| found.parse::<CustomResourceDefinition>()).transpose()? {
         Some(found) if found.label(PART_OF_LABEL) == PART_OF_VALUE => Ok(()),
         Some(_) => bail!(UserError::new(format!(
-            "the kinds of labs are HobbyFarm's own; to take over, stop HobbyFarm and run `{INSTALL} --force-conflicts -f -`"
+            "the kinds of labs are HobbyFarm's own; to take over, stop HobbyFarm, remove its two webhooks, and run \
+             `{INSTALL} --force-conflicts -f -`"
         ))),
         None => bail!(UserError::new(format!("the hub does not serve the kinds of labs; run `{INSTALL} -f -`"))),
     }
@@ -193,12 +194,17 @@ async fn start_servers(process: &Process, records: &Records, fleet: Option<Arc<F
     }
     if settings.runs(Part::Api) {
         let own = (!shell_address.ip().is_unspecified()).then(|| shell_address.to_string());
+        if own.is_none() && settings.shell_advertise.is_none() {
+            tracing::warn!(
+                "with no `--shell-advertise`, terminals work only in Environments that have a `ws_endpoint`"
+            );
+        }
         let usual = api::Options::default();
         let options = api::Options {
             legacy_replies: settings.labs_legacy_replies,
             shell_endpoint: settings.shell_advertise.clone().or(own).unwrap_or_default(),
             claim_prefix: settings.gargantua.dynamic_prefix.clone().unwrap_or(usual.claim_prefix),
-            trusted_proxies: settings.http_proxies.clone(),
+            trusted_proxies: settings.http_trusted_proxies.clone(),
             fallback,
             ..usual
         };

@@ -58,12 +58,12 @@ pub struct Settings {
     #[arg(long, env = "ROADSTEAD_HTTP_LISTEN", value_name = "ADDRESS", default_value = ":8000", value_parser = address)]
     pub http_listen: SocketAddr,
     /// The ranges of proxies whose X-Forwarded-For is believed
-    #[arg(long, env = "ROADSTEAD_HTTP_PROXIES", value_name = "LIST", value_delimiter = ',', value_parser = range)]
-    pub http_proxies: Vec<IpNet>,
+    #[arg(long, env = "ROADSTEAD_HTTP_TRUSTED_PROXIES", value_name = "LIST", value_delimiter = ',', value_parser = range)]
+    pub http_trusted_proxies: Vec<IpNet>,
     /// For terminals and the machines' own pages
     #[arg(long, env = "ROADSTEAD_SHELL_LISTEN", value_name = "ADDRESS", default_value = ":8001", value_parser = address)]
     pub shell_listen: SocketAddr,
-    /// Where browsers reach that listener, for Environments with no `ws_endpoint` [default: its address]
+    /// Where browsers reach that listener, for Environments with no `ws_endpoint` [default outside a pod: its address]
     #[arg(long, env = "ROADSTEAD_SHELL_ADVERTISE", value_name = "HOST[:PORT]", value_parser = authority)]
     pub shell_advertise: Option<String>,
     /// Serve each machine's pages from MACHINE.DOMAIN, so that browsers keep them apart
