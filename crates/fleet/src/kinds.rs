@@ -16,6 +16,9 @@ use serde_json::json;
 const AGGREGATED_DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
                                     application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1";
+/// Every member's account can create these, for labs. Jobs may hold them only where it can patch them too, which takes
+/// a role from the member's administrator: a job's policy could otherwise open a namespace that they have closed.
+const KEPT_FOR_LABS: [&str; 2] = ["PersistentVolumeClaim", "NetworkPolicy.networking.k8s.io"];
 
 /// A kind as clusters and jobs spell it to the planner: `Pod`, `Job.batch`.
 pub fn kind_name(group: &str, kind: &str) -> String {
@@ -36,6 +39,12 @@ struct Served {
     kind: String,
 }
 
+impl Served {
+    fn needed_verbs(&self) -> &'static [&'static str] {
+        if KEPT_FOR_LABS.contains(&&*kind_name(&self.group, &self.kind)) { &["create", "patch"] } else { &["create"] }
+    }
+}
+
 impl Kinds {
     pub(crate) async fn discover(connection: &Connection, last: Option<&Self>) -> Result<Self, ApiError> {
         let namespace = connection.default_namespace();
@@ -50,8 +59,13 @@ impl Kinds {
         }
 
         let verdicts = served.iter().map(async |kind| {
-            let granted = rules.iter().any(|rule| grants_creation(rule, kind));
-            Ok::<_, ApiError>(granted || (review.incomplete && may_create(connection, kind).await?))
+            for verb in kind.needed_verbs() {
+                let granted = rules.iter().any(|rule| grants(rule, verb, kind));
+                if !(granted || (review.incomplete && may(connection, verb, kind).await?)) {
+                    return Ok(false);
+                }
+            }
+            Ok::<_, ApiError>(true)
         });
         let verdicts = try_join_all(verdicts.collect::<Vec<_>>()).await?;
         let allowed = served.iter().zip(verdicts).filter(|(_, allowed)| *allowed);
@@ -64,17 +78,17 @@ impl Kinds {
     }
 }
 
-fn grants_creation(rule: &ResourceRule, kind: &Served) -> bool {
+fn grants(rule: &ResourceRule, verb: &str, kind: &Served) -> bool {
     let lists = |list: &[String], word: &str| list.iter().any(|entry| entry == word || entry == "*");
-    lists(&rule.verbs, "create")
+    lists(&rule.verbs, verb)
         && lists(rule.api_groups.as_deref().unwrap_or_default(), &kind.group)
         && lists(rule.resources.as_deref().unwrap_or_default(), &kind.plural)
         && rule.resource_names.as_deref().unwrap_or_default().is_empty()
 }
 
-async fn may_create(connection: &Connection, kind: &Served) -> Result<bool, ApiError> {
+async fn may(connection: &Connection, verb: &str, kind: &Served) -> Result<bool, ApiError> {
     let namespace = connection.default_namespace();
-    let attributes = json!({"verb": "create", "group": kind.group, "resource": kind.plural, "namespace": namespace});
+    let attributes = json!({"verb": verb, "group": kind.group, "resource": kind.plural, "namespace": namespace});
     let path = format!("{REVIEWS}/selfsubjectaccessreviews");
     let review: SelfSubjectAccessReview =
         connection.post_json(&path, json!({"spec": {"resourceAttributes": attributes}})).await?;
@@ -160,7 +174,7 @@ mod tests {
             (json!({"verbs": ["*"], "apiGroups": ["batch"], "resources": ["jobs"], "resourceNames": ["a"]}), false),
         ];
         for (rule, expected) in cases {
-            assert_eq!(grants_creation(&serde_json::from_value(rule.clone()).unwrap(), &jobs), expected, "{rule}");
+            assert_eq!(grants(&serde_json::from_value(rule.clone()).unwrap(), "create", &jobs), expected, "{rule}");
         }
     }
 }

@@ -44,8 +44,6 @@ const IDENTITY_NAMESPACE: &str = "kube-system";
 /// Holds a cluster's identity: as an annotation of its MemberCluster, and as a label of a Secret made by enrolment.
 const IDENTITY_KEY: &str = "roadstead.dev/cluster-id";
 
-const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete"];
-
 /// What the fleet needs in the hub. `namespace` is Roadstead's own, where members' kubeconfigs are kept.
 ///
 /// A kubeconfig in another namespace works too, but is read again every few seconds instead of being watched.
@@ -63,6 +61,7 @@ pub fn rights(namespace: &str) -> Rights {
 
 /// What it takes to run jobs in the hub or a member. Secrets cannot be listed, and RBAC is out of reach.
 pub fn workload_rights() -> Rights {
+    const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete"];
     Rights::new()
         .allow_group("", &["pods", "services", "configmaps"], MANAGE)
         .allow_subresource(&Resource::PODS, "log", &["get"])

@@ -15,7 +15,7 @@ use roadstead_runtime::{Connection, ObjectKey, Propagation, Resource, Rights, Sc
 use serde_json::{Value, json};
 
 use super::{AGGREGATION_LABEL, ensure_namespace, poll};
-use crate::{MANAGE, hold, workload_rights};
+use crate::{hold, workload_rights};
 
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
 
@@ -31,9 +31,9 @@ fn member_rights() -> Rights {
         .allow_group("networking.k8s.io", &["ingresses"], &["get", "list", "watch", "create", "update", "delete"])
         .allow_group("discovery.k8s.io", &["endpointslices"], &["list", "watch", "create", "update", "delete"])
         .allow_group("", &["pods/exec", "pods/attach", "pods/portforward"], &["get", "create"])
-        // Lab machines' homes, and what keeps learners apart.
-        .allow_group("", &["persistentvolumeclaims"], MANAGE)
-        .allow_group("networking.k8s.io", &["networkpolicies"], MANAGE)
+        // Lab machines' homes, and what keeps learners apart. With `patch`, jobs could hold these kinds too.
+        .allow_group("", &["persistentvolumeclaims"], &["get", "list", "watch", "create", "delete"])
+        .allow_group("networking.k8s.io", &["networkpolicies"], &["list", "watch", "create", "update"])
 }
 
 pub(super) struct Account<'a> {

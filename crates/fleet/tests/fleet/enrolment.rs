@@ -48,6 +48,9 @@ pub async fn the_account_can_do_what_it_needs_and_no_more(world: &World) {
         ("patch", "", "nodes", "", true),
         ("create", "", "pods", "eviction", true),
         ("create", "", "pods", "exec", true),
+        ("create", "", "persistentvolumeclaims", "", true),
+        ("create", "networking.k8s.io", "networkpolicies", "", true),
+        ("delete", "networking.k8s.io", "networkpolicies", "", false),
         ("list", "", "secrets", "", false),
         ("watch", "", "secrets", "", false),
         ("delete", "", "nodes", "", false),
@@ -63,9 +66,9 @@ pub async fn the_account_can_do_what_it_needs_and_no_more(world: &World) {
         let review: Value = east.connection().unwrap().post_json(path, review).await.unwrap();
         assert_eq!(review["status"]["allowed"], expected, "{attributes}");
     }
-    // Ray's kinds are allowed but not served, and DaemonSets the other way round.
-    let expected = "ConfigMap Deployment.apps EndpointSlice.discovery.k8s.io Ingress.networking.k8s.io Job.batch \
-                    NetworkPolicy.networking.k8s.io PersistentVolumeClaim Pod ReplicaSet.apps Secret Service StatefulSet.apps";
+    // Ray's kinds are allowed but not served, and DaemonSets the other way round. What labs need is not for jobs.
+    let expected = "ConfigMap Deployment.apps EndpointSlice.discovery.k8s.io Ingress.networking.k8s.io Job.batch Pod \
+                    ReplicaSet.apps Secret Service StatefulSet.apps";
     assert_eq!(Vec::from_iter(east.kinds().iter().cloned()).join(" "), expected);
 }
 
