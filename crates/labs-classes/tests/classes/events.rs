@@ -33,6 +33,7 @@ async fn an_event_is_prepared_run_ended_and_forgotten() {
     assert_eq!(status.vmsets, [set.name()]);
 
     scene.edit("class", json!({"start_time": from_now(-60)})).await;
+    scene.condition("class", "Booked", "NoPodMachines").await;
     let machine = scene.ready(&*scene.start("ada", "class", "one").await).await.remove(0);
     let labels = json!({
         "dynamic": "false", "bound": "true", "ready": "false", "vmset": set.name(), TEMPLATE_LABEL: "small",
@@ -80,6 +81,7 @@ async fn between_weekly_classes_only_the_code_and_progress_remain() {
 
     // A week passes.
     scene.edit("class", json!({"start_time": from_now(-WEEK - 60), "end_time": from_now(-WEEK + 3600)})).await;
+    scene.condition("class", "Booked", "NoPodMachines").await;
     scene.ready(&*scene.start("ada", "class", "one").await).await;
     assert_eq!(records.progress.all().len(), 2);
 }
