@@ -115,10 +115,14 @@ async fn record(call: Call, Json(given): Json<Answers>) -> Result<Content<Own<Ma
     let evaluation = stored(table, &name_for(&call, &given.quiz, &given.scenario)).await?;
     let mut marked = None;
     let hand_in = |evaluation: &mut QuizEvaluation| {
-        marked = evaluation.spec.attempts.last_mut().filter(|attempt| attempt.timestamp.is_empty()).map(|attempt| {
-            attempt.timestamp = time::format(call.now);
-            marking::mark(&quiz.spec, attempt, &given.answers);
-            attempt.clone()
+        marked = evaluation.spec.attempts.last_mut().and_then(|attempt| {
+            let mut handed_in = Attempt { timestamp: time::format(call.now), ..attempt.clone() };
+            marking::mark(&quiz.spec, &mut handed_in, &given.answers);
+            if attempt.timestamp.is_empty() {
+                attempt.clone_from(&handed_in);
+            }
+            // The learner UI sends its answers once for each part of the page, and shows a refusal as a wrong answer.
+            (attempt.selects == handed_in.selects).then(|| attempt.clone())
         });
     };
     edit(table, &evaluation, hand_in).await?;

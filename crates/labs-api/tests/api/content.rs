@@ -117,7 +117,9 @@ async fn a_quiz_is_marked_once_an_attempt_and_tells_no_answer_before() {
     record(all_right.clone()).await.says(409, "handed in");
     let raced = join_all([start(), start(), start()]).await;
     assert_eq!(raced.iter().filter(|answer| answer.status == 201).count(), 1, "{raced:?}");
-    assert_eq!(record(all_right).await.is(201, "created")["attempt"]["pass"], true);
+    let copies = join_all([(); 4].map(|()| record(all_right.clone()))).await;
+    let verdicts: Vec<_> = copies.iter().map(|copy| copy.is(201, "created")["attempt"].clone()).collect();
+    assert!(verdicts.iter().all(|it| it["pass"] == true && *it == verdicts[0]), "{verdicts:?}");
     start().await.says(409, "no attempt is left");
 
     let seen = admin.ask(&format!("GET /a/quiz/evaluation/{}", text(&begun["id"]))).await.ok();
