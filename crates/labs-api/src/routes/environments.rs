@@ -34,6 +34,12 @@ pub fn shell_endpoint(call: &Call, environment: Option<&Environment>) -> String 
     own.unwrap_or(&call.options.shell_endpoint).clone()
 }
 
+/// What stands for the server's default in an environment's form. The admin UI will not save an address with a port.
+fn shown_default(call: &Call) -> &str {
+    let endpoint = call.options.shell_endpoint.as_str();
+    endpoint.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(endpoint, |(host, _)| host)
+}
+
 #[derive(Serialize, JsonSchema)]
 struct EnvironmentOutline {
     name: String,
@@ -66,7 +72,10 @@ struct EnvironmentView {
 
 async fn get(call: Call, _: ()) -> Result<Content<EnvironmentView>> {
     let environment = find_or_fail(&call.records.environments, call.id()).await?;
-    let spec = EnvironmentSpec { ws_endpoint: shell_endpoint(&call, Some(&environment)), ..environment.spec.clone() };
+    let mut spec = environment.spec.clone();
+    if spec.ws_endpoint.is_empty() {
+        shown_default(&call).clone_into(&mut spec.ws_endpoint);
+    }
     content(EnvironmentView { name: call.id().to_owned(), spec })
 }
 
@@ -75,7 +84,7 @@ async fn get(call: Call, _: ()) -> Result<Content<EnvironmentView>> {
 struct EnvironmentForm {
     display_name: String,
     provider: String,
-    /// Required, unless the server has a default.
+    /// Required, unless the server has a default. The default's host alone stands for the default.
     ws_endpoint: String,
     /// Leaving it out clears it.
     dnssuffix: String,
@@ -86,10 +95,13 @@ struct EnvironmentForm {
 }
 
 impl EnvironmentForm {
-    fn apply(&self, spec: &mut EnvironmentSpec) {
+    fn apply(&self, call: &Call, spec: &mut EnvironmentSpec) {
         put(&self.display_name, &mut spec.display_name);
         put(&self.provider, &mut spec.provider);
-        put(&self.ws_endpoint, &mut spec.ws_endpoint);
+        // Storing what only stands for the default would lose its port, and outlive a change of it.
+        if !spec.ws_endpoint.is_empty() || self.ws_endpoint != shown_default(call) {
+            put(&self.ws_endpoint, &mut spec.ws_endpoint);
+        }
         spec.dnssuffix.clone_from(&self.dnssuffix);
         self.template_mapping.put(&mut spec.template_mapping);
         self.environment_specifics.put(&mut spec.environment_specifics);
@@ -99,7 +111,7 @@ impl EnvironmentForm {
 
     async fn check(&self, call: &Call, old: &EnvironmentSpec) -> Result<EnvironmentSpec> {
         let mut new = old.clone();
-        self.apply(&mut new);
+        self.apply(call, &mut new);
         self.count_capacity.0.iter().try_for_each(|it| validate::counts("count_capacity", it, i32::MAX.into()))?;
         let [wanted, had] = [&new, old].map(|spec| spec.template_mapping.keys().collect());
         validate::exist(&call.records.templates, "template_mapping", wanted, had).await?;
@@ -116,14 +128,10 @@ async fn create(call: Call, Form(form): Form<EnvironmentForm>) -> Result<Message
     message("created", call.records.environments.create(&environment).await?.name())
 }
 
-async fn update(call: Call, Form(mut form): Form<EnvironmentForm>) -> Result<Message> {
+async fn update(call: Call, Form(form): Form<EnvironmentForm>) -> Result<Message> {
     let old = stored(&call.records.environments, call.id()).await?;
-    // The default was only shown, so it is not stored when it comes back.
-    if form.ws_endpoint == shell_endpoint(&call, Some(&old)) {
-        form.ws_endpoint.clear();
-    }
     form.check(&call, &old.spec).await?;
-    edit(&call.records.environments, &old, |environment| form.apply(&mut environment.spec)).await?;
+    edit(&call.records.environments, &old, |environment| form.apply(&call, &mut environment.spec)).await?;
     message("updated", "")
 }
 

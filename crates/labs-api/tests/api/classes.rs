@@ -169,3 +169,23 @@ async fn an_event_without_room_is_undone_and_its_organiser_told() {
     soon("saving no change", organiser.form(&line, event_form())).await.is(200, "updated");
     soon("saving no pods", organiser.form(&line, json!({"required_vms": {}}))).await.is(200, "updated");
 }
+
+#[tokio::test]
+async fn the_default_shell_address_survives_a_form_that_takes_no_port() {
+    let options = Options { shell_endpoint: "shell.test:8001".into(), ..Options::default() };
+    let scene = Scene::with("endpoint", options).await;
+    scene.class().await;
+    let admin = scene.admin().await;
+    let stored = |name: &str| scene.records.environments.get(name).unwrap().spec.ws_endpoint.clone();
+    assert_eq!(admin.ask("GET /a/environment/lab").await.ok()["ws_endpoint"], "shell.test");
+    for (given, kept) in [("shell.test", ""), ("other.test:81", "other.test:81"), ("shell.test", "shell.test")] {
+        admin.form("PUT /a/environment/lab/update", json!({"ws_endpoint": given})).await.is(200, "updated");
+        assert_eq!(stored("lab"), kept);
+        assert_eq!(admin.ask("GET /a/environment/lab").await.ok()["ws_endpoint"], given);
+    }
+    let form = json!({
+        "display_name": "More", "provider": "pods", "ws_endpoint": "shell.test",
+        "template_mapping": {}, "environment_specifics": {}, "ip_translation_map": {},
+    });
+    assert_eq!(stored(&admin.form("POST /a/environment/create", form).await.created()), "");
+}
