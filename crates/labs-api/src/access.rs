@@ -50,6 +50,15 @@ impl Needs {
     pub fn is_open(self, call: &Call) -> bool {
         matches!(self, Self::Nothing) || (matches!(self, Self::ListScope) && call.id() == PUBLIC_SCOPE)
     }
+
+    /// What a caller who falls short is told.
+    pub fn refusal(self, call: &Call) -> String {
+        match self {
+            Self::ListScope => format!("this needs settings/{}:list", call.id()),
+            Self::Only(Tie::OwnSession | Tie::OwnClaim | Tie::OwnMachine) => "it is not yours, or is gone".to_owned(),
+            _ => format!("this needs {self}"),
+        }
+    }
 }
 
 /// Whether a caller who has shown a token may go on.

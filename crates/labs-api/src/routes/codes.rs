@@ -98,7 +98,7 @@ enum HeldEvent {
         id: String,
         name: String,
         description: String,
-        /// When the code stops working, or else the class that is on or next ends.
+        /// When the class that is on or next ends, or the code stops working if that is sooner.
         end_timestamp: String,
     },
     /// In legacy replies.
@@ -123,7 +123,7 @@ fn describe(call: &Call, event: &ScheduledEvent, own_end: Option<jiff::Timestamp
         return HeldEvent::Named(name);
     }
     let window = events::schedule(&event.spec).ok().and_then(|schedule| schedule.next(call.now));
-    let end = own_end.or(window.map(|window| window.end));
+    let end = window.map(|window| own_end.map_or(window.end, |own| own.min(window.end)));
     let end_timestamp = end.map_or_else(|| event.spec.end_time.clone(), time::format);
     HeldEvent::Described { id, name, description: event.spec.description.clone(), end_timestamp }
 }

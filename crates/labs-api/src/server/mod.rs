@@ -196,7 +196,7 @@ impl Server {
             let user = call.tokens.verify(&call.records, bearer(request.headers())).await?;
             call.user = user.ok_or_else(|| Refusal::denied(route.without_token, "sign in first: no valid token"))?;
             if !access::permits(route.needs, &mut call).await? {
-                return Err(Refusal::denied(route.without_right, format!("this needs {}", route.needs)));
+                return Err(Refusal::denied(route.without_right, route.needs.refusal(&call)));
             }
         }
         let input = input::receive(route, request).await?;

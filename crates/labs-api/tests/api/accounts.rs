@@ -114,3 +114,26 @@ async fn paths_headers_and_forms_are_read_as_the_uis_send_them() {
     assert_eq!(scene.stranger().ask("DELETE /auth/accesscode/a").await.status, 403);
     assert_eq!(scene.stranger().ask("GET /course/list//catalog").await.status, 301);
 }
+
+#[tokio::test]
+async fn a_one_time_code_counts_down_to_its_own_end_or_the_class_s_whichever_is_first() {
+    let scene = Scene::new("countdown").await;
+    scene.class().await;
+    let (admin, learner) = (scene.admin().await, scene.user("learner", &[CODE]).await);
+    for (duration, ends_with_class) in [("30d", true), ("5m", false)] {
+        let made = admin.form("POST /a/scheduledevent/class/otacs/add/1", json!({"max_duration": duration})).await.ok();
+        let code = text(&made[0]["name"]);
+        learner.form("POST /auth/accesscode", json!({"access_code": code})).await.ok();
+        let events = learner.ask("GET /auth/scheduledevents").await.ok();
+        let [own, class] = [&code, CODE].map(|code| text(&events[code]["end_timestamp"]));
+        assert_eq!(own == class, ends_with_class, "{events}");
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_says_what_the_caller_lacks() {
+    let scene = Scene::new("lacks").await;
+    let learner = scene.user("learner", &[]).await;
+    learner.ask("GET /setting/list/user-ui").await.says(403, "this needs settings/user-ui:list");
+    learner.ask("PUT /session/ended/keepalive").await.says(403, "not yours, or is gone");
+}
