@@ -17,6 +17,7 @@ metadata:
   name: pods
 spec:
   display_name: Pods
+  provider: pods
   template_mapping:
     busybox: {}
   count_capacity:

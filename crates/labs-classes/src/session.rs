@@ -84,7 +84,11 @@ async fn make_claims(records: &Records, seen: &Session, now: Timestamp) -> Resul
 fn has_moved_on(records: &Records, session: &Session) -> bool {
     let progress = records.progress.labelled(SESSION_LABEL, session.name());
     let is_elsewhere = progress.iter().any(|it| it.spec.scenario != session.spec.scenario);
-    is_elsewhere && records.courses.get(&session.spec.course).is_some_and(|it| it.spec.virtualmachines.is_none())
+    is_elsewhere
+        && records
+            .courses
+            .get(&session.spec.course)
+            .is_some_and(|it| it.spec.virtualmachines.as_ref().is_none_or(Vec::is_empty))
 }
 
 async fn finish(records: &Records, session: &Arc<Session>, terms: Terms, now: Timestamp) -> Result<(), ApiError> {

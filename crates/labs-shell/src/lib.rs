@@ -41,6 +41,8 @@ pub fn rights(namespace: &str) -> Rights {
         .allow_group(GROUP, &["scenarios", "sessions", "virtualmachineclaims"], &["get"])
         // A WebSocket starts as a GET, and newer API servers ask for `create` as well.
         .allow_group("", &["pods/exec", "pods/portforward"], &["get", "create"])
+        // Machines' keys, and the kubeconfigs for members.
+        .allow(&Resource::SECRETS, &["get"])
         .allow(&Resource::EVENTS, &["create", "patch"])
         .within(namespace)
         .and(roadstead_labs_core::accounts::rights(namespace))

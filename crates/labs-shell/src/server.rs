@@ -14,6 +14,7 @@ use roadstead_labs_core::Records;
 use roadstead_labs_core::accounts::Tokens;
 use roadstead_runtime::{Events, Metrics, Shutdown, host_name};
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tower_http::cors::{Any, CorsLayer};
 
@@ -24,12 +25,16 @@ use crate::seats::Seats;
 use crate::websocket::{self, Caller, Farewell, Message};
 use crate::{Machines, Options, desktop, proxy, terminal, verify};
 
+const MOST_PROBES: usize = 128;
+
 pub struct Server {
     pub records: Records,
     pub tokens: Tokens,
     pub gate: Arc<Gate>,
     pub machines: Machines,
     pub seats: Arc<Seats>,
+    /// Bounds the sockets of [`websocket_test`], which anybody may open.
+    probes: Arc<Semaphore>,
     pub terminals: terminal::Named,
     pub services: proxy::Client,
     pub meters: Meters,
@@ -48,6 +53,7 @@ pub fn router(records: Records, tokens: Tokens, metrics: &Metrics, shutdown: &Sh
     let (machines, meters) = (Machines::new(records.clone(), shutdown, options.clone()), Meters::new(metrics));
     let server = Arc::new(Server {
         seats: Seats::new(&options),
+        probes: Arc::new(Semaphore::new(MOST_PROBES)),
         terminals: terminal::Named::default(),
         services: proxy::Client::new(&records, &machines, &meters, &options),
         shutdown: shutdown.clone(),
@@ -99,8 +105,11 @@ async fn healthz() -> Reply {
 /// Lets a learner see whether their network passes WebSockets.
 async fn websocket_test(State(server): State<Arc<Server>>, mut request: Request) -> Result<Response, Reply> {
     let (response, caller) = websocket::accept(&mut request).ok_or_else(Reply::not_a_websocket)?;
-    let patience = server.options.heartbeat;
+    let busy =
+        |_| Reply(StatusCode::SERVICE_UNAVAILABLE, "error", format!("{MOST_PROBES} tests are running; try again"));
+    let (turn, patience) = (server.probes.clone().try_acquire_owned().map_err(busy)?, server.options.heartbeat);
     server.shutdown.spawn_cancellable(async move {
+        let _turn = turn;
         let Some(mut socket) = caller.socket().await else { return };
         let answer = async {
             while let Some(Ok(message)) = socket.next().await {

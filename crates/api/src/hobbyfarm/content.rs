@@ -101,7 +101,7 @@ pub struct CourseSpec {
     pub scenarios: Vec<String>,
     /// Queries that add scenarios, such as `linux&!advanced`.
     pub categories: Vec<String>,
-    /// The machines. Absent means those of the scenario.
+    /// The machines. Absent or empty means those of the scenario.
     pub virtualmachines: Option<Vec<MachineGroup>>,
     /// How long a session lasts after the learner was last heard from, such as `10m`.
     pub keepalive_duration: String,

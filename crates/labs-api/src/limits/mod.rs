@@ -7,7 +7,7 @@ mod rate;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::{Duration, Instant};
 
 use axum::http::HeaderMap;
@@ -140,6 +140,12 @@ pub fn client(peer: IpAddr, headers: &HeaderMap, trusted: &[IpNet]) -> IpAddr {
     let mut hops = forwarded.flat_map(|header| header.to_str().unwrap_or_default().rsplit(',')).map(str::trim);
     let read = |hop: &str| hop.parse().ok().or_else(|| hop.parse::<SocketAddr>().ok().map(|it| it.ip()));
     let mut address = peer.to_canonical();
+    if trusted.is_empty() && headers.contains_key("x-forwarded-for") {
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| {
+            tracing::warn!("all callers behind the proxy {peer} share its limits; see `--http-trusted-proxies`")
+        });
+    }
     while trusted.iter().any(|network| network.contains(&address))
         && let Some(hop) = hops.next().and_then(read)
     {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use roadstead_api::hobbyfarm::{User, time};
 use roadstead_labs_core::codes::{self, CodeError};
 use roadstead_labs_core::sessions::{self, Change};
-use roadstead_labs_core::{Meta as _, accounts, ids, settings};
+use roadstead_labs_core::{Meta as _, accounts, settings};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +60,7 @@ async fn register(call: Call, Form(form): Form<Registration>) -> Result<Message<
     if found != Code::OneTime {
         user.spec.access_codes.push(code.clone());
     }
-    let user = create(&call, user).await?;
+    let user = accounts::create(&call.records, user).await?.ok_or_else(users::email_taken)?;
     // The account exists whatever becomes of the code, and its owner can add another.
     if found == Code::OneTime
         && let Err(CodeError::Api(error)) = codes::add(&call.records, &user, &code, call.now).await
@@ -68,28 +68,6 @@ async fn register(call: Call, Form(form): Form<Registration>) -> Result<Message<
         tracing::warn!(user = user.name(), status = error.code(), "cannot redeem a new user's one-time code");
     }
     message("info", "created user")
-}
-
-/// Bindings and progress go by a user's name, and anybody can register any email. So a name that somebody else has,
-/// or has left these behind under, is passed over for the next of a series that every replica agrees on.
-async fn create(call: &Call, mut user: User) -> Result<Arc<User>> {
-    let (records, email) = (&call.records, user.spec.email.to_lowercase());
-    loop {
-        let name = user.name();
-        let has_history = !records.role_bindings.keyed(name).is_empty()
-            || !records.cluster_role_bindings.keyed(name).is_empty()
-            || !records.progress.keyed(name).is_empty();
-        if !has_history {
-            match records.users.create(&user).await {
-                Err(error) if error.is_already_exists() => {}
-                created => return Ok(created?),
-            }
-        }
-        if records.users.fresh(name).await?.is_some_and(|other| other.spec.email.to_lowercase() == email) {
-            return Err(users::email_taken());
-        }
-        user.metadata.name = Some(format!("u-{}", ids::hash(&format!("{name}\0{email}"), 10)));
-    }
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

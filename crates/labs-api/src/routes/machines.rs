@@ -1,8 +1,6 @@
 //! Machines, claims and sets.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
 
 use roadstead_api::hobbyfarm::names::EVENT_LABEL;
 use roadstead_api::hobbyfarm::*;
@@ -15,8 +13,6 @@ use crate::access::Needs::{Or, Right};
 use crate::access::Tie::{OwnClaim, OwnMachine};
 use crate::server::*;
 
-/// How long a machine's provisioner gets to clean up before its finalizer is taken away.
-const CLEAN_UP_TIME: Duration = Duration::from_secs(5);
 const NEWER: &[&str] = &["creation_timestamp"];
 
 pub fn routes() -> Vec<Route> {
@@ -76,15 +72,14 @@ async fn web_interfaces(call: Call, _: ()) -> Result<Content<String>> {
     content(listed.ok_or_else(|| Refusal::missing("web interface in the template", template.name()))?)
 }
 
+/// Destroying a host takes minutes, and its finalizer is what sees that through. So only a second call gives up on it.
 async fn delete(call: Call, _: ()) -> Result<Message> {
     let table = &call.records.machines;
     let machine = stored(table, call.id()).await?;
-    table.delete(&machine).await?;
-    let same = |now: Option<Arc<VirtualMachine>>| now.filter(|now| now.uid() == machine.uid());
-    let gone = table.until(call.id(), |now| same(now).is_none().then_some(()));
-    let _ = tokio::time::timeout(if machine.is_deleting() { Duration::ZERO } else { CLEAN_UP_TIME }, gone).await;
-    if let Some(stuck) = same(table.get(call.id())) {
-        table.update(&stuck, |machine| machine.metadata.finalizers = None).await?;
+    if machine.is_deleting() {
+        table.update(&machine, |machine| machine.metadata.finalizers = None).await?;
+    } else {
+        table.delete(&machine).await?;
     }
     message("success", "deleted successfully")
 }

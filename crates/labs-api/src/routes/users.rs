@@ -140,8 +140,10 @@ fn check_rank(call: &Call, user: &User) -> Result<()> {
 }
 
 pub fn check_email(email: &str) -> Result<()> {
-    if email.len() > LONGEST_EMAIL || email.trim().is_empty() || email.contains(char::is_control) {
-        return Err(Refusal::bad(format!("`email` must be one line of at most {LONGEST_EMAIL} bytes")));
+    if email.len() > LONGEST_EMAIL || email.is_empty() || email.trim() != email || email.contains(char::is_control) {
+        return Err(Refusal::bad(format!(
+            "`email` must be one line of at most {LONGEST_EMAIL} bytes, with no space around it"
+        )));
     }
     Ok(())
 }

@@ -205,7 +205,7 @@ impl Server {
     }
 
     fn count(&self, method: &str, route: &str, response: &Response) {
-        let labels = [("method", method), ("route", route), ("status", response.status().as_str())]
+        let labels = [("method", method), ("route", route), ("code", response.status().as_str())]
             .map(|(label, value)| (label, value.to_owned()));
         self.requests.get_or_create(&labels).inc();
     }

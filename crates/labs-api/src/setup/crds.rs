@@ -63,6 +63,7 @@ fn updated(found: &CustomResourceDefinition, wanted: &CustomResourceDefinition) 
     update.spec.versions.splice(..0, wanted.spec.versions.iter().cloned());
     // HobbyFarm's Users are converted by a webhook that goes away with it, and until it is unhooked none can be read.
     update.spec.conversion = Some(CustomResourceConversion { strategy: "None".to_owned(), webhook: None });
+    update.metadata.labels.get_or_insert_default().extend(wanted.metadata.labels.clone().unwrap_or_default());
     (update != *found).then_some(update)
 }
 

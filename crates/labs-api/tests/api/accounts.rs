@@ -105,7 +105,7 @@ async fn paths_headers_and_forms_are_read_as_the_uis_send_them() {
     assert_eq!((&scenario["name"], &scenario["tags"]), (&json!("Pj4+"), &json!(["a;b"])));
 
     let metrics = Client { router: scene.metrics.router(), ..scene.stranger() }.ask("GET /metrics").await;
-    metrics.says(200, r#"roadstead_labs_http_requests_total{method="GET",route="/vm/{id}",status="403"} 4"#);
+    metrics.says(200, r#"roadstead_labs_http_requests_total{method="GET",route="/vm/{id}",code="403"} 4"#);
 
     scene.reroute(Options { fallback: Some(Router::new().fallback(async || "shell")), ..Options::default() });
     for line in ["GET /auth/token/p/vm/80/", "GET /pa/token/vm/80//a", "OPTIONS /shell/verify"] {

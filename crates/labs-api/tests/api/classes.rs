@@ -16,7 +16,10 @@ async fn a_learner_starts_works_pauses_and_finishes() {
     let (admin, learner) = (scene.admin().await, scene.user("learner", &[CODE]).await);
     let card = &learner.ask("GET /scenario/list/LINUX-101").await.ok()[0];
     assert_eq!(keys(card), "description id name pauseable printable stepcount virtualmachines vm_tasks");
-    assert_eq!(keys(&card["vm_tasks"][0]["tasks"][0]), "command description name return_type");
+    assert_eq!(
+        keys(&card["vm_tasks"][0]["tasks"][0]),
+        "command description expected_output_value expected_return_code name return_type"
+    );
     assert_eq!(learner.ask("GET /scenario/intro/printable").await.text, "# Intro\nFirst\n\n\n## Step 1: One\nType é\n");
     learner.ask("GET /scenario/intro/step/1").await.is(404, "not found");
 
@@ -69,8 +72,9 @@ async fn a_learner_starts_works_pauses_and_finishes() {
     tell("keepalive").await.is(403, "forbidden");
 
     let machine = scene.records.machines.get("machine").unwrap();
-    let stuck = scene.store.machines.swap(&machine, |it| it.set_finalizer("example.com/stuck", true)).await.unwrap();
-    scene.store.machines.delete(&stuck).await.unwrap();
+    scene.store.machines.swap(&machine, |it| it.set_finalizer("example.com/stuck", true)).await.unwrap();
+    assert_eq!(admin.ask("DELETE /vm/machine").await.ok(), "deleted successfully");
+    assert!(scene.store.machines.fresh("machine").await.unwrap().unwrap().is_deleting());
     assert_eq!(admin.ask("DELETE /vm/machine").await.ok(), "deleted successfully");
     assert_eq!(scene.store.machines.fresh("machine").await.unwrap(), None);
 }

@@ -7,7 +7,7 @@ mod token;
 use std::sync::Arc;
 
 use roadstead_api::hobbyfarm::{User, UserSpec};
-use roadstead_runtime::{ApiError, Rights};
+use roadstead_runtime::{ApiError, Resource, Rights};
 
 pub use self::password::{PasswordError, Passwords};
 pub use self::permissions::{Permissions, RBAC_GROUP};
@@ -31,7 +31,7 @@ pub fn rights(namespace: &str) -> Rights {
     Rights::new()
         .allow_group(roadstead_api::hobbyfarm::GROUP, &["users"], Rights::READ)
         .allow_group(RBAC_GROUP, &["roles", "rolebindings"], Rights::READ)
-        .allow_group("", &["secrets"], &["get"])
+        .allow_named(&Resource::SECRETS, KEY_SECRET, &["get"])
         .within(namespace)
         .allow_group(RBAC_GROUP, &["clusterroles", "clusterrolebindings"], Rights::READ)
 }

@@ -5,7 +5,7 @@ mod write;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use roadstead_api::hobbyfarm::{self, MachineGroup, MachineTasks, Scenario, ScenarioSpec, Step, Task};
+use roadstead_api::hobbyfarm::{self, MachineGroup, MachineTasks, Scenario, ScenarioSpec, Step};
 use roadstead_labs_core::{Meta as _, codes};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -62,28 +62,10 @@ struct Card {
     virtualmachines: Vec<MachineGroup>,
     pauseable: bool,
     printable: bool,
-    vm_tasks: Vec<CardTasks>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct CardTasks {
-    vm_name: String,
-    tasks: Vec<CardTask>,
-}
-
-/// A task without the result that it expects, which only the shell server needs.
-#[derive(Serialize, JsonSchema)]
-struct CardTask {
-    name: String,
-    description: String,
-    command: String,
-    return_type: String,
+    vm_tasks: Vec<MachineTasks>,
 }
 
 fn card(call: &Call, scenario: &Scenario) -> Card {
-    let task =
-        |Task { name, description, command, return_type, .. }| CardTask { name, description, command, return_type };
-    let tasks = |MachineTasks { vm_name, tasks }| CardTasks { vm_name, tasks: tasks.into_iter().map(task).collect() };
     Card {
         id: scenario.name().to_owned(),
         name: scenario.spec.name.clone(),
@@ -92,7 +74,7 @@ fn card(call: &Call, scenario: &Scenario) -> Card {
         virtualmachines: scenario.spec.virtualmachines.clone(),
         pauseable: scenario.spec.pauseable,
         printable: access::may_print(call, scenario.name()),
-        vm_tasks: scenario.spec.vm_tasks.iter().cloned().map(tasks).collect(),
+        vm_tasks: scenario.spec.vm_tasks.clone(),
     }
 }
 
