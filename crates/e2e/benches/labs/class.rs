@@ -26,8 +26,10 @@ pub async fn measure(learners: u32, within: Duration) -> Result<()> {
     hub.create(labs::scenario(CLASS)).await?;
     let event = hub.create(labs::event(CLASS, learners as usize)).await?;
     let site = Site::of(&controller, &controller).await?;
-    let sign_in =
-        async |number| site.sign_in(hub.create(labs::user(&format!("learner-{number}"), CLASS)?).await?.name()).await;
+    let sign_in = async |number| {
+        let user = hub.create(labs::user(&format!("learner-{number}"), CLASS)?).await?;
+        eventually("the user can sign in", async || site.sign_in(user.name()).await).await
+    };
     let accounts: Vec<_> = stream::iter(0..learners).map(sign_in).buffered(8).try_collect().await?;
     eventually_within(5 * PATIENCE, "the pool is warm", async || labs::until_ready(hub, &event).await).await?;
 

@@ -18,7 +18,10 @@ use russh::{
     keys::{PrivateKey, PrivateKeyWithHashAlg, PublicKeyOrCertificate},
 };
 use serde_json::json;
-use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _},
+    task::JoinSet,
+};
 
 use crate::row;
 
@@ -122,11 +125,12 @@ impl Stage {
             terminal.send(IDLE).await?;
             terminal.until("re2ady").await.map(|_| terminal)
         };
-        let mut terminals = Vec::new();
-        let mut opening = stream::iter(seats).map(open).buffer_unordered(4);
+        let ((last, others), mut idlers) = (seats.split_last().context("there are no seats")?, JoinSet::new());
+        let mut opening = stream::iter(others).map(open).buffer_unordered(4);
         while let Some(terminal) = opening.try_next().await? {
-            terminals.push(terminal);
+            idlers.spawn(terminal.idle());
         }
+        let mut terminal = open(last).await?;
         let status =
             fs::read_to_string(format!("/proc/{}/status", self.shell.id().context("the shell server has ended")?))?;
         let resident =
@@ -137,8 +141,11 @@ impl Stage {
         println!("| Memory with {open} terminals, {transport} | {mebibytes:.1} MiB | | |");
 
         input.write_all(IDLE.as_bytes()).await?;
-        while output.read_u8().await? != b'2' {}
-        let (terminal, mut ours, mut theirs) = (terminals.last_mut().context("no terminal is open")?, vec![], vec![]);
+        let mut screen = Vec::new();
+        while !screen.ends_with(b"re2ady") {
+            screen.push(output.read_u8().await?);
+        }
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         for _ in 0..KEYSTROKES {
             let began = Instant::now();
             terminal.send("#").await?;

@@ -46,9 +46,13 @@ impl Terminal {
         self.until("the-42nd-end").await
     }
 
+    /// Answers pings, as a browser does, until the server closes it.
+    pub async fn idle(mut self) {
+        while self.0.next().await.is_some_and(|frame| frame.is_ok_and(|frame| !frame.is_close())) {}
+    }
+
     /// Waits until the server closes it.
-    pub async fn closed(mut self) -> Result<()> {
-        let drain = async { while self.0.next().await.is_some_and(|frame| frame.is_ok_and(|it| !it.is_close())) {} };
-        timeout(PATIENCE, drain).await.context("the terminal stays open")
+    pub async fn closed(self) -> Result<()> {
+        timeout(PATIENCE, self.idle()).await.context("the terminal stays open")
     }
 }
