@@ -47,6 +47,7 @@ const CONTROLLERS: &[&str] = &[
     "deployment-controller",
     "disruption-controller",
     "endpointslice-controller",
+    "ephemeral-volume-controller",
     "garbage-collector-controller",
     "job-controller",
     "namespace-controller",

@@ -22,6 +22,7 @@ mod operations;
 mod placement;
 mod preemption;
 mod quota;
+mod research;
 mod reservations;
 mod reservations_held;
 mod reservations_kept;

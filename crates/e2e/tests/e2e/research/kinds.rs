@@ -1,0 +1,15 @@
+//! Training on several nodes, in the kinds that other operators run.
+
+use roadstead_e2e::{Scenario, scenarios};
+
+pub fn simulated() -> Vec<Scenario> {
+    scenarios![]
+}
+
+pub fn alone() -> Vec<Scenario> {
+    scenarios![]
+}
+
+pub fn real() -> Vec<Scenario> {
+    scenarios![]
+}

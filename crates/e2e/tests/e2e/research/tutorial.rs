@@ -1,0 +1,15 @@
+//! The tutorial, run as it is written.
+
+use roadstead_e2e::{Scenario, scenarios};
+
+pub fn simulated() -> Vec<Scenario> {
+    scenarios![]
+}
+
+pub fn alone() -> Vec<Scenario> {
+    scenarios![]
+}
+
+pub fn real() -> Vec<Scenario> {
+    scenarios![]
+}
