@@ -3,12 +3,14 @@
 //! Roadstead holds wide rights, so whatever it does for a user is first checked against that user's own. This crate
 //! decides neither question itself: an [`Identity`] is the API server's word, and a [`Reviewer`] asks the API server.
 
+mod author;
 mod caller;
 mod front_proxy;
 mod identity;
 mod review;
 mod seal;
 
+pub use author::Authors;
 pub use caller::Authenticator;
 pub use front_proxy::{FrontProxy, Unauthenticated};
 pub use identity::{Identity, whoami};
@@ -23,6 +25,8 @@ pub struct Authority {
     pub reviewer: Reviewer,
     /// Marks the objects whose authors were checked.
     pub seal: Seal,
+    /// Says whose work an object is.
+    pub authors: Authors,
 }
 
 /// What this crate needs, for a controller that keeps its keys in `namespace`.

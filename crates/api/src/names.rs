@@ -32,6 +32,8 @@ pub const ATTEMPT_LABEL: &str = "roadstead.dev/attempt";
 pub const CLUSTER_LABEL: &str = "roadstead.dev/cluster";
 /// On a job or a pod: the Reservation in its namespace that it joins.
 pub const RESERVATION_LABEL: &str = "roadstead.dev/reservation";
+/// On a namespace, with the value `true`: a pod that asks for a GPU is refused there, unless it was queued.
+pub const REQUIRE_QUEUE_LABEL: &str = "roadstead.dev/require-queue";
 /// On a pod that holds reserved room: the hub that made it.
 pub const PLACEHOLDER_LABEL: &str = "roadstead.dev/placeholder";
 
@@ -66,7 +68,9 @@ pub const REQUEUE_ANNOTATION: &str = "roadstead.dev/requeue";
 pub const NODE_ANNOTATION: &str = "roadstead.dev/node";
 /// On a placeholder: the requests of the reserved pod that it stands in for.
 pub const SLOT_ANNOTATION: &str = "roadstead.dev/slot";
-/// On a wrapper or a maintenance Reservation: the seal that shows its author was checked.
+/// On a wrapper, a Schedule or a maintenance Reservation: the seal that shows its author's rights were checked.
+pub const SEAL_ANNOTATION: &str = "roadstead.dev/seal";
+/// On a job, and on whatever makes jobs: the user whom it is charged to. A webhook sets it, and keeps it as it is.
 pub const AUTHOR_ANNOTATION: &str = "roadstead.dev/author";
 /// On a job: a label selector, as `kubectl -l` takes it, over the clusters that may run it.
 pub const CLUSTER_SELECTOR_ANNOTATION: &str = "roadstead.dev/cluster-selector";
@@ -86,6 +90,10 @@ pub const MAX_TIME_LIMIT_ANNOTATION: &str = "roadstead.dev/max-time-limit";
 pub const MAX_RESERVATION_LENGTH_ANNOTATION: &str = "roadstead.dev/max-reservation-length";
 /// On a ClusterQueue: how far ahead its users may book.
 pub const MAX_RESERVATION_LEAD_ANNOTATION: &str = "roadstead.dev/max-reservation-lead";
+/// On a ClusterQueue: the most that one user's jobs may hold at once, such as `nvidia.com/gpu=4, jobs=10`.
+pub const USER_CAPS_ANNOTATION: &str = "roadstead.dev/user-caps";
+/// On a ClusterQueue: other caps for named users, one a line, such as `ada: nvidia.com/gpu=16`.
+pub const USER_CAP_EXCEPTIONS_ANNOTATION: &str = "roadstead.dev/user-cap-exceptions";
 /// On a ClusterQueue: which fields were written in a form that only v1beta1 has.
 pub const V1BETA1_SPELLINGS_ANNOTATION: &str = "roadstead.dev/v1beta1-spellings";
 

@@ -111,8 +111,8 @@ impl Registry {
             }
         } else if new.stage == Stage::Waiting && new.request.is_ok() {
             let is_same = |old: &Arc<Workload>| {
-                (old.stage, &old.request, &old.queue, &old.requeue)
-                    == (new.stage, &new.request, &new.queue, &new.requeue)
+                (old.stage, &old.request, &old.author, &old.queue, &old.requeue)
+                    == (new.stage, &new.request, &new.author, &new.queue, &new.requeue)
             };
             // Submitting again would give back a grant, and most changes to a waiting job are to its status.
             if !old.as_ref().is_some_and(is_same) {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use roadstead_api::names;
 use roadstead_api::{duration, legacy, workload};
 use roadstead_ledger::{Ledger, job_key};
-use roadstead_planner::{self as planner, ClusterFilter, Demand, JobKey, Labels, PodSet, Time};
+use roadstead_planner::{self as planner, ClusterFilter, Demand, JobKey, Labels, PodSet, Time, UserName};
 use roadstead_runtime::{ApiError, Connection, ObjectKey, ObjectRef, ParseError, Raw, Resource};
 use serde::Deserialize;
 
@@ -63,6 +63,7 @@ pub(crate) struct Workload {
     pub resource_version: Box<str>,
     pub created: Timestamp,
     pub stage: Stage,
+    pub author: Option<UserName>,
     /// Its LocalQueue.
     pub queue: Option<String>,
     pub admission: Option<Box<Admission>>,
@@ -178,6 +179,7 @@ impl Workload {
             resource_version: raw.resource_version().into(),
             created: metadata.creation_timestamp.unwrap_or_default(),
             stage,
+            author: metadata.annotations.get(names::AUTHOR_ANNOTATION).map(|name| name.as_str().into()),
             queue: metadata.queue(&queue.ledger),
             admission: admission.map(Box::new),
             requeue: metadata.requeue().map(Box::new),
@@ -220,6 +222,7 @@ impl Workload {
         let time = |time: Timestamp| Time(time.as_millisecond());
         let ObjectKey { namespace, name } = &self.object;
         let mut job = planner::Job::new(self.key.clone(), namespace, name, time(self.created), Demand::default());
+        job.author.clone_from(&self.author);
         job.queue.clone_from(&self.queue);
         job.not_before = self.requeue.as_ref().and_then(|requeue| requeue.not_before()).map(time);
         // What the queue did not admit, it would start again at once.

@@ -5,7 +5,7 @@
 
 use roadstead_access::{Action, Seal};
 use roadstead_api::Reservation;
-use roadstead_api::names::AUTHOR_ANNOTATION;
+use roadstead_api::names::SEAL_ANNOTATION;
 use roadstead_api::schedule::{Schedule, ScheduleSpec, Target};
 use roadstead_runtime::Resource;
 use serde_json::json;
@@ -39,7 +39,7 @@ pub(crate) fn check(seal: Option<&Seal>, Schedule { metadata, spec, .. }: &Sched
     let Some(action) = actions(namespace, spec).into_iter().find(|action| *action != create_jobs) else {
         return Ok(());
     };
-    let mark = metadata.annotations.as_ref().and_then(|annotations| annotations.get(AUTHOR_ANNOTATION));
+    let mark = metadata.annotations.as_ref().and_then(|annotations| annotations.get(SEAL_ANNOTATION));
     let remedy = match seal {
         Some(seal) if mark.is_some_and(|mark| seal.verify(&[PURPOSE, &sealed_part(namespace, spec)], mark)) => {
             return Ok(());
@@ -74,7 +74,7 @@ mod tests {
             (json!({"metadata": {"namespace": "other"}}), false),
             (json!({"metadata": {"annotations": null}}), false),
         ] {
-            let metadata = json!({"namespace": "team", "annotations": {AUTHOR_ANNOTATION: mark}});
+            let metadata = json!({"namespace": "team", "annotations": {SEAL_ANNOTATION: mark}});
             let mut schedule = json!({"metadata": metadata, "spec": spec});
             json_patch::merge(&mut schedule, &change);
             assert_eq!(check(Some(&seal), &serde_json::from_value(schedule).unwrap()).is_ok(), holds, "{change}");

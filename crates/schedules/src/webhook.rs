@@ -11,7 +11,7 @@ use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperat
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use roadstead_access::{Authority, Identity, Verdict};
-use roadstead_api::names::AUTHOR_ANNOTATION;
+use roadstead_api::names::SEAL_ANNOTATION;
 use roadstead_api::schedule::{RUN_NOW_ANNOTATION, Schedule, ScheduleSpec};
 use roadstead_runtime::{Hook, HookKind, Resource};
 use serde::Deserialize as _;
@@ -37,7 +37,7 @@ pub fn hooks() -> Vec<Hook> {
     let expression = format!(
         "request.operation == 'CREATE' || {} || {} || !(object.spec == oldObject.spec || ({only_suspends}))",
         changes(RUN_NOW_ANNOTATION),
-        changes(AUTHOR_ANNOTATION)
+        changes(SEAL_ANNOTATION)
     );
     vec![Hook {
         kind: HookKind::Mutating,
@@ -70,7 +70,7 @@ async fn answer(State(authority): State<Authority>, Json(review): Json<Review>) 
         Err(refusal) => response.deny(refusal),
         Ok((spec, seal)) => {
             let mut sealed = submitted.clone();
-            json_patch::merge(&mut sealed, &json!({"metadata": {"annotations": {AUTHOR_ANNOTATION: seal}}}));
+            json_patch::merge(&mut sealed, &json!({"metadata": {"annotations": {SEAL_ANNOTATION: seal}}}));
             response.warnings = warning(&spec).map(|warning| vec![warning]);
             let patch = json_patch::diff(&submitted, &sealed);
             response.clone().with_patch(patch).unwrap_or_else(|error| response.deny(error))
@@ -107,7 +107,7 @@ fn kept_seal(old: &Value, new: &Value) -> Option<String> {
     let [old_notes, new_notes] = [old, new].map(|object| &object["metadata"]["annotations"]);
     let asks_for_a_run = new_notes.get(RUN_NOW_ANNOTATION).is_some_and(|it| *it != old_notes[RUN_NOW_ANNOTATION]);
     let causes_work = asks_for_a_run || (new["spec"] != old["spec"] && new["spec"] != suspended);
-    old_notes[AUTHOR_ANNOTATION].as_str().filter(|_| !causes_work).map(str::to_owned)
+    old_notes[SEAL_ANNOTATION].as_str().filter(|_| !causes_work).map(str::to_owned)
 }
 
 fn warning(spec: &ScheduleSpec) -> Option<String> {

@@ -24,6 +24,8 @@ pub struct QueuedJob {
     pub metadata: ObjectMeta,
     /// The kind of the object.
     pub job_kind: JobKind,
+    /// The user whom it is charged to.
+    pub author: Option<String>,
     /// Its LocalQueue. A v1beta1 AppWrapper may have none.
     pub queue: Option<String>,
     /// The ClusterQueue behind that.

@@ -10,7 +10,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{JobKind, JobState, Loan, PodCounts, QueuedJob};
-use crate::names::{ADMISSION_ANNOTATION, ADMITTED_CONDITION, QUEUE_NAME_LABEL, REQUEUE_ANNOTATION, RESERVATION_LABEL};
+use crate::names::{
+    ADMISSION_ANNOTATION, ADMITTED_CONDITION, AUTHOR_ANNOTATION, QUEUE_NAME_LABEL, REQUEUE_ANNOTATION,
+    RESERVATION_LABEL,
+};
 use crate::workload::v1beta1::State;
 use crate::workload::v1beta2::{self, Phase};
 
@@ -32,6 +35,7 @@ impl QueuedJob {
                 ..ObjectMeta::default()
             },
             job_kind: kind,
+            author: read(&metadata["annotations"][AUTHOR_ANNOTATION]),
             queue: read(&metadata["labels"][QUEUE_NAME_LABEL]),
             reservation: read(&metadata["labels"][RESERVATION_LABEL]),
             cluster: read(&admission["cluster"]),

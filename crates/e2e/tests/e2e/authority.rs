@@ -1,7 +1,7 @@
 //! Roadstead lends a user none of its own rights, and a user cannot pass the queue.
 
 use anyhow::Result;
-use roadstead_api::names::{ADMISSION_ANNOTATION, AUTHOR_ANNOTATION, QUEUE_NAME_LABEL};
+use roadstead_api::names::{ADMISSION_ANNOTATION, QUEUE_NAME_LABEL, SEAL_ANNOTATION};
 use roadstead_e2e::{Object, Scene, Testbed, manifest, scenarios};
 use serde_json::json;
 
@@ -57,7 +57,7 @@ async fn an_unchecked_author_may_wrap_only_the_usual_kinds(scene: &Scene) -> Res
     let (job, secret) = (scene.plain_job("work"), secret(scene));
 
     // With no webhook to overwrite it, a made-up seal is stored, and must count for nothing.
-    let wrapper = scene.wrapper("grant", [job.clone(), secret.clone()]).annotate(AUTHOR_ANNOTATION, "admin");
+    let wrapper = scene.wrapper("grant", [job.clone(), secret.clone()]).annotate(SEAL_ANNOTATION, "admin");
     let failed = scene.in_phase(&scene.submit(wrapper).await?, "Failed").await?;
     assert!(failed.says("Secret") && failed.says("webhook"), "{}", failed.summary());
     assert_eq!(scene.hub().find(&secret).await?, None);

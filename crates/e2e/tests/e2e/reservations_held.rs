@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
-use roadstead_api::names::{AUTHOR_ANNOTATION, CLUSTER_LABEL, NODE_ANNOTATION, RESERVATION_LABEL};
+use roadstead_api::names::{CLUSTER_LABEL, NODE_ANNOTATION, RESERVATION_LABEL, SEAL_ANNOTATION};
 use roadstead_e2e::{NAMESPACE, Object, Scene, Testbed, eventually, manifest, scenarios};
 use roadstead_runtime::Resource;
 use serde_json::json;
@@ -227,7 +227,7 @@ async fn maintenance_needs_the_right_to_patch_nodes(scene: &Scene) -> Result<()>
     assert!(refusal.contains("may not patch nodes"), "{refusal}");
     let repair = book(scene, maintenance("repair", &nodes[0])).await?;
     assert!(editor.patch(&repair, json!({"spec": {"maintenance": {"nodes": [nodes[1].name()]}}})).await.is_err());
-    let labelled = editor.patch(&repair, json!({"metadata": {"annotations": {AUTHOR_ANNOTATION: "me"}}})).await?;
+    let labelled = editor.patch(&repair, json!({"metadata": {"annotations": {SEAL_ANNOTATION: "me"}}})).await?;
     assert_eq!(labelled["metadata"]["annotations"], repair["metadata"]["annotations"]);
     scene.hub().delete(&repair).await
 }

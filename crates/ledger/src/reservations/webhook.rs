@@ -11,7 +11,7 @@ use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use roadstead_access::{Action, Identity, Reviewer, Seal, Verdict};
 use roadstead_api::Reservation;
-use roadstead_api::names::{AUTHOR_ANNOTATION, JOB_UID_LABEL, RESERVATION_GATE, RESERVATION_LABEL};
+use roadstead_api::names::{JOB_UID_LABEL, RESERVATION_GATE, RESERVATION_LABEL, SEAL_ANNOTATION};
 use roadstead_api::reservation::ReservationSpec;
 use roadstead_runtime::{Hook, HookKind, Resource};
 use serde::Deserialize as _;
@@ -83,7 +83,7 @@ pub fn router(reviewer: Reviewer, seal: Seal) -> Router {
 pub(super) fn is_sealed(seal: &Seal, reservation: &Reservation) -> bool {
     let Reservation { metadata, spec, .. } = reservation;
     let part = sealed_part(metadata.namespace.as_deref().unwrap_or_default(), spec);
-    let mark = metadata.annotations.as_ref().and_then(|annotations| annotations.get(AUTHOR_ANNOTATION));
+    let mark = metadata.annotations.as_ref().and_then(|annotations| annotations.get(SEAL_ANNOTATION));
     mark.is_some_and(|mark| seal.verify(&[PURPOSE, &part], mark))
 }
 
@@ -115,7 +115,7 @@ async fn check_author(reviewer: &Reviewer, seal: &Seal, request: &Request) -> Ou
     let (mut object, old) = (json!(request.object), json!(request.old_object));
     // An edit that leaves the spec alone needs no right, and can neither win nor lose the seal.
     let mark = if old["spec"] == object["spec"] {
-        old["metadata"]["annotations"][AUTHOR_ANNOTATION].as_str().map(str::to_owned)
+        old["metadata"]["annotations"][SEAL_ANNOTATION].as_str().map(str::to_owned)
     } else {
         let spec = ReservationSpec::deserialize(&object["spec"]).map_err(|error| format!("`spec`: {error}"))?;
         let (author, action) = (Identity::from(&request.user_info), Action::new("patch", &Resource::NODES));
@@ -127,9 +127,9 @@ async fn check_author(reviewer: &Reviewer, seal: &Seal, request: &Request) -> Ou
     };
     match (mark, object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)) {
         (Some(mark), _) => {
-            object_at(&mut object, &["metadata", "annotations"]).insert(AUTHOR_ANNOTATION.to_owned(), mark.into())
+            object_at(&mut object, &["metadata", "annotations"]).insert(SEAL_ANNOTATION.to_owned(), mark.into())
         }
-        (None, annotations) => annotations.and_then(|annotations| annotations.remove(AUTHOR_ANNOTATION)),
+        (None, annotations) => annotations.and_then(|annotations| annotations.remove(SEAL_ANNOTATION)),
     };
     Ok(object)
 }
@@ -155,7 +155,7 @@ mod tests {
         for (namespace, node, expected) in [("ops", "a", true), ("ops", "b", false), ("team", "a", false)] {
             let mut reservation = Reservation::new(namespace, "repair", spec(node));
             assert!(!is_sealed(&seal, &reservation));
-            reservation.metadata.annotations = Some([(AUTHOR_ANNOTATION.to_owned(), mark.clone())].into());
+            reservation.metadata.annotations = Some([(SEAL_ANNOTATION.to_owned(), mark.clone())].into());
             assert_eq!(is_sealed(&seal, &reservation), expected);
         }
     }

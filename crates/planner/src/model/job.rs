@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ClusterName, Constraints, JobKey, LabelSelector, Labels, Resources, Time};
+use super::{ClusterName, Constraints, JobKey, LabelSelector, Labels, Resources, Time, UserName};
 
 /// Work that is admitted whole or not at all.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +15,8 @@ pub struct Job {
     pub namespace: String,
     /// Its name, which breaks ties in the order.
     pub name: String,
+    /// Whom it is charged to. The jobs of a queue that have no author count as one user's.
+    pub author: Option<UserName>,
     /// Its LocalQueue. Without one it waits in the built-in queue.
     pub queue: Option<String>,
     /// In the built-in queue, its leaf by quota tree. Other keys are ignored, and a missing leaf is `default`.
@@ -40,6 +42,7 @@ impl Job {
             key,
             namespace: namespace.to_owned(),
             name: name.to_owned(),
+            author: None,
             queue: None,
             quota_labels: Labels::new(),
             priority: 0,

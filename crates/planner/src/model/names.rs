@@ -57,6 +57,11 @@ name! {
 }
 
 name! {
+    /// Names a person or a service account, as the hub authenticates them.
+    UserName
+}
+
+name! {
     /// Names a cluster of the fleet.
     ClusterName
 }

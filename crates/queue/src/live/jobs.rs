@@ -202,6 +202,7 @@ fn outline(job: &Workload) -> serde_json::Value {
         "labels": {names::QUEUE_NAME_LABEL: job.queue},
         "annotations": {
             names::ADMISSION_ANNOTATION: job.admission.as_ref().map(encode),
+            names::AUTHOR_ANNOTATION: job.author,
             names::REQUEUE_ANNOTATION: job.requeue.as_ref().map(encode),
         },
     });

@@ -8,6 +8,9 @@ use crate::Queue;
 
 /// Holds a new Job for the queue and, where there are members, frees it to run on one.
 pub(super) fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
+    if review.old.is_some() {
+        return review.stamp_author(queue);
+    }
     review.start_afresh();
     let manager = review.object["spec"]["managedBy"].as_str().map(str::to_owned);
     let is_anothers =
@@ -19,6 +22,7 @@ pub(super) fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
         review.use_default_queue(queue);
     }
     if review.queue_name(queue).is_some() {
+        review.stamp_author(queue)?;
         review.suspend();
         review.warn_of_wishes();
         if manager.is_none() && queue.fleet.has_members() {

@@ -17,7 +17,7 @@ use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperat
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use roadstead_access::Identity;
+use roadstead_access::{Authors, Identity};
 use roadstead_api::names::{self, DEFAULT_QUEUE};
 use roadstead_runtime::{FailurePolicy, Hook, HookKind};
 use serde_json::{Value, json};
@@ -56,6 +56,8 @@ pub fn hooks(username: &str) -> Vec<Hook> {
         condition("not-roadstead", format!("request.operation == 'CREATE' || {}", not_ours.expression));
     // The garbage collector must be able to remove its finalizers while Roadstead is down.
     let not_deleting = condition("not-being-deleted", "!has(object.metadata.deletionTimestamp)".to_owned());
+    let joins = format!("!oldObject.metadata.?labels[?'{}'].hasValue()", names::QUEUE_NAME_LABEL);
+    let needs_author = condition("needs-an-author", format!("{} || {joins}", Authors::EDITED));
     let hook = |kind, name: &str, path: &str, rules| Hook {
         kind,
         name: format!("{name}.queue.roadstead.dev"),
@@ -68,7 +70,8 @@ pub fn hooks(username: &str) -> Vec<Hook> {
     vec![
         Hook {
             object_selector: with_queue_label("Exists"),
-            ..hook(HookKind::Mutating, "jobs", MUTATE_JOB, rules(job, &["CREATE"]))
+            match_conditions: vec![not_our_update.clone(), needs_author],
+            ..hook(HookKind::Mutating, "jobs", MUTATE_JOB, rules(job, &["CREATE", "UPDATE"]))
         },
         Hook {
             object_selector: with_queue_label("DoesNotExist"),
@@ -176,6 +179,15 @@ impl Review {
         if let Some(annotations) = self.object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
             annotations.retain(|key, _| !STATE.contains(&key.as_str()));
         }
+    }
+
+    /// Charges a new job to its creator, and keeps it so. Nobody guarded the author of an object that was outside the
+    /// queue, so one that gets its label later is charged to whoever gives it that.
+    fn stamp_author(&mut self, queue: &Queue) -> Verdict {
+        let Some(authority) = &queue.authority else { return Ok(()) };
+        let is_queued = |object: &Value| object["metadata"]["labels"][names::QUEUE_NAME_LABEL].is_string();
+        let old = self.old.as_ref().filter(|old| is_queued(old) || !is_queued(&self.object));
+        authority.authors.stamp(&self.user, &mut self.object, old)
     }
 
     /// Puts a new job that names no queue into the namespace's `default` one, if there is one.

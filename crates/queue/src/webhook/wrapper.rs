@@ -17,14 +17,15 @@ pub(super) async fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
     let old = review.old.as_ref().map(|old| parse(old, &review.namespace)).transpose()?;
     let seal = match &old {
         Some(old) if templates_of(&old.spec) == templates_of(&wrapper.spec) => {
-            old.metadata.annotations.get(names::AUTHOR_ANNOTATION).cloned()
+            old.metadata.annotations.get(names::SEAL_ANNOTATION).cloned()
         }
         _ => authorize(queue, review, &wrapper.spec).await?,
     };
     if let Some(seal) = seal {
         object_at(&mut review.object, &["metadata", "annotations"])
-            .insert(names::AUTHOR_ANNOTATION.to_owned(), seal.into());
+            .insert(names::SEAL_ANNOTATION.to_owned(), seal.into());
     }
+    review.stamp_author(queue)?;
     if old.is_some() || is_anothers(&wrapper.spec) {
         return Ok(());
     }

@@ -28,12 +28,11 @@ pub(super) fn check(queue: &Queue, wrapper: &Wrapper, contents: &Contents) -> Re
     let Some(header) = contents.headers().find(|header| !is_workload(header.group(), header.kind.as_str())) else {
         return Ok(());
     };
-    let is_sealed =
-        queue.authority.as_ref().zip(wrapper.metadata.annotations.get(names::AUTHOR_ANNOTATION)).is_some_and(
-            |(authority, seal)| {
-                authority.seal.verify(&[PURPOSE, &sealed_part(&wrapper.object.namespace, &wrapper.spec)], seal)
-            },
-        );
+    let is_sealed = queue.authority.as_ref().zip(wrapper.metadata.annotations.get(names::SEAL_ANNOTATION)).is_some_and(
+        |(authority, seal)| {
+            authority.seal.verify(&[PURPOSE, &sealed_part(&wrapper.object.namespace, &wrapper.spec)], seal)
+        },
+    );
     if is_sealed {
         return Ok(());
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use roadstead_access::{Authority, Reviewer, Seal, whoami};
+use roadstead_access::{Authority, Authors, Reviewer, Seal, whoami};
 use roadstead_fleet::{Fleet, FleetOptions, ProbeTiming};
 use roadstead_ledger::{Ledger, LedgerOptions};
 use roadstead_runtime::{Connection, Events, Fence, Health, Metrics, Shutdown, Trust, Watches, host_name};
@@ -95,7 +95,8 @@ impl Process {
                 UserError::new(format!("cannot keep Roadstead's keys in the namespace `{}`", self.namespace))
                     .with_hint("`roadstead rbac -n NAMESPACE` prints the namespace and the rights that are needed")
             })?;
-            Ok(Authority { reviewer: Reviewer::new(self.hub.clone()), seal })
+            let authors = Authors::new(self.user_name().await?, &self.namespace);
+            Ok(Authority { reviewer: Reviewer::new(self.hub.clone()), seal, authors })
         };
         Ok(Some(self.authority.get_or_try_init(load).await?.clone()))
     }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{RARELY, RUN_NOW, grant, job_schedule, rule, schedule};
 
-const SEAL: &str = "roadstead.dev/author";
+const SEAL: &str = "roadstead.dev/seal";
 
 pub fn scenarios() -> Vec<Scenario> {
     scenarios![authors_are_checked]
