@@ -2,7 +2,7 @@
 //!
 //! | Module | Group |
 //! |---|---|
-//! | [`roadstead`], [`reservation`], [`schedule`], [`bastion`] | `roadstead.dev` |
+//! | [`roadstead`], [`reservation`], [`schedule`], [`bastion`], [`usage`] | `roadstead.dev` |
 //! | [`live`] | `live.roadstead.dev`, answered from memory and never stored |
 //! | [`gardener`] | `operations.gardener.cloud`, and parts of `core` and `extensions` |
 //! | [`kueue`] | `kueue.x-k8s.io` |
@@ -37,6 +37,7 @@ pub mod reservation;
 pub mod roadstead;
 pub mod schedule;
 mod schema;
+pub mod usage;
 pub mod workload;
 
 pub use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;

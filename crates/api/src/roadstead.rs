@@ -132,5 +132,5 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         .wide_column("Memory Used", "string", ".status.used.memory")
         .wide_column("Preference", "integer", ".spec.preference")
         .wide_column("Message", "string", r#".status.conditions[?(@.type=="Ready")].message"#);
-    vec![define::<MemberCluster>(&[], [version]), crate::reservation::crd()]
+    vec![define::<MemberCluster>(&[], [version]), crate::reservation::crd(), crate::usage::crd()]
 }

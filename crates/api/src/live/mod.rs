@@ -6,6 +6,7 @@
 //! | `namespaces/NS/queuedjobs/NAME?kind=` | [`QueuedJob`], with its [`Explanation`] if it waits |
 //! | `namespaces/NS/queuedjobs/NAME/log?`[`LogOptions`] | text, each line led by its pod's name if there are several |
 //! | `calendars`, `namespaces/NS/calendars`, each with `?`[`CalendarOptions`] | [`CalendarList`] |
+//! | `usagereports`, `namespaces/NS/usagereports`, each with `?`[`UsageOptions`] | [`UsageReportList`] |
 //! | `clusters` | [`ClusterList`] |
 //! | `quotas` | [`QuotaList`] |
 
@@ -13,6 +14,7 @@ mod calendar;
 mod explanation;
 mod job;
 mod stored;
+mod usage;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use self::calendar::*;
 pub use self::explanation::*;
 pub use self::job::*;
+pub use self::usage::*;
 use crate::object::resource;
 use crate::{List, Quantities, Quantity, TypeOf};
 

@@ -1,0 +1,83 @@
+//! `roadstead.dev/v1alpha1` UsageRecord: resource-seconds that outlast the work which used them. A stored format.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::definition::{Version, define};
+use crate::object::{is_default, resource};
+use crate::{CustomResourceDefinition, TypeOf};
+
+/// The format that this version writes, and the only one that it reads.
+pub const FORMAT: u32 = 1;
+
+/// The name of the one record that changes.
+pub const JOURNAL: &str = "journal";
+
+/// What was used on one day or in one month, in UTC. Roadstead writes these, and `roadstead usage` adds them up. The one
+/// named `journal` holds the latest day, and says how far counting has come; the others never change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UsageRecord {
+    /// The `apiVersion` and `kind`.
+    #[serde(flatten, skip_deserializing)]
+    #[schemars(skip)]
+    pub types: TypeOf<Self>,
+    /// The name, labels and the like.
+    #[schemars(skip)]
+    pub metadata: ObjectMeta,
+    /// The version of the layout of the other fields.
+    pub format: u32,
+    /// The totals.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub totals: Option<Totals>,
+    /// Only in the journal: how far counting has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+}
+resource!(UsageRecord, "roadstead.dev" / "v1alpha1", "usagerecords", ClusterResourceScope);
+
+/// What was used in one period.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Totals {
+    /// A day such as `2027-03-02`, or a month such as `2027-03`.
+    pub period: String,
+    /// Each is `KIND GROUP USER CLUSTER FLAVOR RESOURCE=SECONDS...`, percent-encoded, with `-` for none. CPU is in
+    /// millicores and memory in bytes.
+    pub rows: Vec<String>,
+}
+
+/// How far counting has come. It is stored with the totals that it describes, so neither can be ahead of the other.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    /// Nothing earlier is counted.
+    pub start: Option<Time>,
+    /// What is counted of each cluster, by its name.
+    pub clusters: BTreeMap<String, Watermark>,
+    /// The number of the last day that was closed.
+    pub serial: u64,
+    /// That day, until it has a record of its own.
+    pub closed: Option<Totals>,
+    /// The last month whose days have been folded into one total.
+    pub folded: Option<String>,
+}
+
+/// What is counted of one cluster.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Watermark {
+    /// All use before this is counted.
+    pub through: Option<Time>,
+    /// The pods that were deleted since and are counted already: when each ended, in Unix seconds, by a hash of its UID.
+    pub ahead: BTreeMap<String, i64>,
+}
+
+pub(crate) fn crd() -> CustomResourceDefinition {
+    define::<UsageRecord>(&[], [Version::of::<UsageRecord>().column("Period", "string", ".totals.period")])
+}
