@@ -19,6 +19,7 @@ pub enum Needs {
     Token,
     Right(&'static str),
     Both(&'static str, &'static str),
+    All(&'static [&'static str]),
     /// A tie to what the path names.
     Only(Tie),
     /// That tie, or else a right. For something that does not exist, the handler says so.
@@ -67,6 +68,7 @@ pub async fn permits(needs: Needs, call: &mut Call) -> Result<bool> {
         Needs::Nothing | Needs::Token | Needs::UpdateScope => true,
         Needs::Right(right) => has(&call.permissions(), right),
         Needs::Both(first, second) => [first, second].iter().all(|right| has(&call.permissions(), right)),
+        Needs::All(rights) => rights.iter().all(|right| has(&call.permissions(), right)),
         Needs::Only(tie) => tie.holds(call).await? == Some(true),
         Needs::Or(tie, right) => has(&call.permissions(), right) || tie.holds(call).await? != Some(false),
         Needs::ListScope => call.permissions().allows(&format!("settings/{}", call.id()), "list"),
@@ -143,6 +145,7 @@ impl fmt::Display for Needs {
             Self::Token => f.write_str("user"),
             Self::Right(right) => f.write_str(right),
             Self::Both(first, second) => write!(f, "{first} & {second}"),
+            Self::All(rights) => f.write_str(&rights.join(" & ")),
             Self::Only(tie) => write!(f, "{tie}"),
             Self::Or(tie, right) => write!(f, "{tie} | {right}"),
             Self::ListScope => f.write_str("none for public, else settings/{scope}:list"),

@@ -1,4 +1,4 @@
-//! The HTTP API of labs, which HobbyFarm's learner and admin UIs speak.
+//! The HTTP API of labs, which HobbyFarm's learner and admin UIs speak. `/classroom` is for our own pages.
 //!
 //! Each route is declared once, in `routes`, with its method, path, permission and a handler whose types say what it
 //! takes and gives. `server` derives the router, the permission check and `/openapi.json` from that table.
@@ -21,10 +21,12 @@ use std::time::Duration;
 
 use axum::Router;
 use ipnet::IpNet;
+use roadstead_api::Reservation;
 use roadstead_api::hobbyfarm::GROUP;
+use roadstead_api::live::ReservationReview;
 use roadstead_labs_core::Records;
 use roadstead_labs_core::accounts::{self, RBAC_GROUP, Tokens};
-use roadstead_runtime::{Metrics, Rights};
+use roadstead_runtime::{Metrics, Resource, Rights};
 
 /// How the API behaves.
 #[derive(Clone, Debug)]
@@ -39,6 +41,8 @@ pub struct Options {
     pub trusted_proxies: Vec<IpNet>,
     /// How long saving an event waits to hear whether its pod machines have room.
     pub booking_wait: Duration,
+    /// How long before a class its room is booked from, as the controllers have it. `None` if they book nothing.
+    pub booking_lead: Option<Duration>,
     /// Takes every request whose path is not the API's, untouched: no CORS, and no cleaning of the path. It is how the
     /// shell server shares a listener with the API.
     pub fallback: Option<Router>,
@@ -52,6 +56,7 @@ impl Default for Options {
             claim_prefix: "vmc".to_owned(),
             trusted_proxies: Vec::new(),
             booking_wait: Duration::from_secs(8),
+            booking_lead: Some(Duration::from_secs(5 * 60)),
             fallback: None,
         }
     }
@@ -90,11 +95,13 @@ pub fn rights(namespace: &str) -> Rights {
         .allow_group(GROUP, &edited, EDIT)
         .allow_group(GROUP, &["environments", "sessions", "progresses"], &["get", "list", "watch", "create", "patch"])
         .allow_group(GROUP, &["sessions/status"], &["patch"])
-        .allow_group(GROUP, &["quizevaluations"], &["get", "create", "patch", "delete"])
+        .allow_group(GROUP, &["quizevaluations"], &["get", "list", "create", "patch", "delete"])
         .allow_group(GROUP, &["virtualmachineclaims"], &["get", "list", "watch", "create"])
         .allow_group(GROUP, &["virtualmachines"], &["get", "list", "watch", "patch", "delete"])
         .allow_group(GROUP, &["settings"], &["get", "list", "watch", "patch"])
         .allow_group(GROUP, &["accesscodes", "predefinedservices", "virtualmachinesets", "scopes"], Rights::READ)
+        .allow(&Resource::of::<Reservation>(), &["list"])
+        .allow(&Resource::of::<ReservationReview>(), &["create"])
         .allow_group(RBAC_GROUP, &["roles", "rolebindings"], EDIT)
         // A labs role says `*`, which is more than this account holds. The routes make their own check, of the caller.
         .allow_group(RBAC_GROUP, &["roles"], &["escalate", "bind"])

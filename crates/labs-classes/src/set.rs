@@ -17,7 +17,7 @@ use crate::report::Report;
 use crate::seats::{Owner, Row};
 
 /// The most machines of one set, which is also the most that a Reservation's pod set holds.
-pub(crate) const MOST_MACHINES: i64 = 10_000;
+const MOST_MACHINES: i64 = roadstead_labs_core::rooms::MOST_MACHINES as i64;
 /// The most that one turn makes, so that an edit takes effect soon.
 const BATCH: usize = 64;
 /// A seat stays vacant while this many of its failed machines cannot be destroyed, since each may cost money.

@@ -10,6 +10,7 @@
 #![warn(missing_docs)]
 
 pub mod accounts;
+pub mod calendar;
 pub mod catalog;
 pub mod codes;
 pub mod events;
@@ -17,6 +18,8 @@ pub mod ids;
 pub mod machines;
 mod meta;
 mod records;
+pub mod report;
+pub mod rooms;
 pub mod sessions;
 pub mod settings;
 mod table;

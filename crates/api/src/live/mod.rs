@@ -9,10 +9,13 @@
 //! | `usagereports`, `namespaces/NS/usagereports`, each with `?`[`UsageOptions`] | [`UsageReportList`] |
 //! | `clusters` | [`ClusterList`] |
 //! | `quotas` | [`QuotaList`] |
+//!
+//! A [`ReservationReview`] is posted to `namespaces/NS/reservationreviews`.
 
 mod calendar;
 mod explanation;
 mod job;
+mod review;
 mod stored;
 mod usage;
 
@@ -22,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use self::calendar::*;
 pub use self::explanation::*;
 pub use self::job::*;
+pub use self::review::*;
 pub use self::usage::*;
 use crate::object::resource;
 use crate::{List, Quantities, Quantity, TypeOf};

@@ -46,9 +46,9 @@ fn is_unfinished(call: &Call, event: &ScheduledEvent) -> bool {
     !event.is_deleting() && schedule.map_or(!event.status.finished, |schedule| schedule.next(call.now).is_some())
 }
 
-type EventView = Flat<ScheduledEventSpec, ScheduledEventStatus>;
+pub type EventView = Flat<ScheduledEventSpec, ScheduledEventStatus>;
 
-fn view(event: &ScheduledEvent) -> EventView {
+pub fn view(event: &ScheduledEvent) -> EventView {
     let status = ScheduledEventStatus { active: Some(events::is_active(event)), ..event.status.clone() };
     Flat { id: event.name().to_owned(), spec: event.spec.clone(), status }
 }
@@ -63,7 +63,7 @@ async fn get(call: Call, _: ()) -> Result<Content<EventView>> {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-struct EventForm {
+pub struct EventForm {
     name: String,
     description: String,
     /// Such as `Tue Mar  2 08:00:00 UTC 2027`, or RFC 3339.
@@ -107,7 +107,7 @@ impl EventForm {
     }
 
     /// What `old` would become.
-    async fn check(&mut self, call: &Call, old: &ScheduledEvent) -> Result<ScheduledEvent> {
+    pub async fn check(&mut self, call: &Call, old: &ScheduledEvent) -> Result<ScheduledEvent> {
         if self.access_code.eq_ignore_ascii_case(&old.spec.access_code) {
             self.access_code.clear();
         } else if !self.access_code.is_empty() {
@@ -213,7 +213,7 @@ async fn to_the_end(work: impl Future<Output = Result<()>> + Send + 'static) -> 
 }
 
 /// Asks the API server, since another replica may have just given the code away.
-async fn check_code(call: &Call, event: &ScheduledEvent) -> Result<()> {
+pub async fn check_code(call: &Call, event: &ScheduledEvent) -> Result<()> {
     let scope = Scope::all(call.records.events.resource().clone()).in_namespace(&call.records.namespace);
     let listed = call.records.hub.list(&scope).await?;
     let others = listed.iter().filter(|raw| raw.name() != event.name());

@@ -41,14 +41,14 @@ async fn get_claim(call: Call, _: ()) -> Result<Content<Flat<VirtualMachineClaim
 }
 
 #[derive(Serialize, JsonSchema)]
-struct MachineView {
+pub struct MachineView {
     #[serde(flatten)]
     machine: Flat<VirtualMachineSpec, VirtualMachineStatus>,
     /// In the format of RFC 1123.
     creation_timestamp: String,
 }
 
-fn view(call: &Call, machine: &VirtualMachine) -> MachineView {
+pub fn view(call: &Call, machine: &VirtualMachine) -> MachineView {
     let mut status = machine.status.clone();
     status.allocated |= !machine.spec.vm_claim_id.is_empty();
     if status.ws_endpoint.is_empty() {

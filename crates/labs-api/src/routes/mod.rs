@@ -1,6 +1,7 @@
 //! The table of routes, a file for each subject, and what their handlers share.
 
 mod account;
+mod classroom;
 mod codes;
 mod courses;
 mod environments;
@@ -31,6 +32,7 @@ use crate::server::{Call, Refusal, Result, Route};
 pub fn all() -> Vec<Route> {
     let subjects = [
         account::routes,
+        classroom::routes,
         codes::routes,
         courses::routes,
         environments::routes,
@@ -53,7 +55,7 @@ pub fn all() -> Vec<Route> {
 /// An object's name, and the fields of its spec and status.
 #[derive(Serialize, JsonSchema)]
 #[schemars(inline)]
-struct Flat<Spec, Status = Nothing> {
+pub struct Flat<Spec, Status = Nothing> {
     id: String,
     #[serde(flatten)]
     spec: Spec,
@@ -62,7 +64,7 @@ struct Flat<Spec, Status = Nothing> {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Nothing {}
+pub struct Nothing {}
 
 impl<Spec> Flat<Spec> {
     fn new(id: &str, spec: Spec) -> Self {

@@ -11,7 +11,7 @@ use roadstead_labs_core::{Kind, Table};
 use crate::server::{Call, Refusal, Result};
 
 /// The most machines of one template in an event.
-pub const MOST_MACHINES: i64 = 10_000;
+pub const MOST_MACHINES: i64 = roadstead_labs_core::rooms::MOST_MACHINES as i64;
 /// The most machines that a scenario or course gives one learner.
 const MOST_MACHINES_EACH: usize = 50;
 

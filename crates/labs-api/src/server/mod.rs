@@ -29,7 +29,7 @@ use tower::ServiceExt as _;
 use tower_http::cors::{Any, CorsLayer};
 
 pub use self::input::{Embedded, Fields, Flag, Form, Json, Query};
-pub use self::reply::{Content, Either, Empty, Markdown, Message, Refusal, Result, content, message};
+pub use self::reply::{Content, Csv, Either, Empty, Markdown, Message, Refusal, Result, content, message};
 pub use self::route::{Route, route};
 use crate::limits::{self, Limits};
 use crate::{Options, access};

@@ -42,6 +42,9 @@ pub fn content<T>(document: T) -> Result<Content<T>> {
 /// Text, with no envelope.
 pub struct Markdown(pub String);
 
+/// A table, with no envelope.
+pub struct Csv(pub String);
+
 /// No body.
 pub struct Empty<const STATUS: u16 = 204>;
 
@@ -91,6 +94,16 @@ impl Reply for Markdown {
     }
 }
 
+impl Reply for Csv {
+    fn answer(self) -> Result<Answer> {
+        Ok(Answer(200, Payload::Csv(self.0)))
+    }
+
+    fn responses(_: &mut SchemaGenerator) -> Responses {
+        vec![(200, json!({"description": "A table", "content": {"text/csv": {"schema": {"type": "string"}}}}))]
+    }
+}
+
 impl<const STATUS: u16> Reply for Empty<STATUS> {
     fn answer(self) -> Result<Answer> {
         Ok(Answer(STATUS, Payload::Text(String::new())))
@@ -136,6 +149,7 @@ enum Payload {
     Message(&'static str, String),
     Content(&'static str, Vec<u8>),
     Text(String),
+    Csv(String),
 }
 
 impl Answer {
@@ -152,6 +166,7 @@ impl Answer {
                 ("application/json", format!(r#"{{"type":"{kind}","status":"{status}","content":"{content}"}}"#) + "\n")
             }
             Payload::Text(text) => ("text/plain; charset=utf-8", text),
+            Payload::Csv(text) => ("text/csv; charset=utf-8", text),
         };
         let mut response = Response::new(Body::from(body));
         *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);

@@ -4,6 +4,7 @@
 
 mod accounts;
 mod classes;
+mod classroom;
 mod client;
 mod content;
 mod hobbyfarm;

@@ -64,6 +64,13 @@ const TABLE: &str = "
     DELETE /a/course/{id}                              403 403 403 204 spare
     POST   /a/course/previewDynamicScenarios           403 403 403 200
     GET    /a/progress/scheduledevent/{id}             403 403 403 200 class
+    GET    /classroom/home                             403 200 200 200
+    GET    /classroom/session/{id}                     403 403 200 200 $session
+    GET    /classroom/class/{id}                       403 403 403 200 class
+    GET    /classroom/class/{id}/progress              403 403 403 200 class
+    POST   /classroom/fit                              403 403 403 200
+    POST   /classroom/class/{id}/fit                   403 403 403 200 class
+    POST   /classroom/lint                             403 403 403 200
     GET    /a/progress/user/{id}                       403 403 403 200 $owner
     GET    /a/progress/range                           403 403 403 200
     GET    /a/progress/count                           403 403 403 200
@@ -183,6 +190,7 @@ async fn every_route_lets_in_only_those_that_it_is_for() {
                 "/setting/update/{id}" => caller.json(&line, setting.clone()).await,
                 "/setting/updatecollection" => caller.json(&line, json!([setting])).await,
                 "/a/scheduledevent/{id}" => caller.form(&line, with(&form, json!({"access_code": CODE}))).await,
+                "/classroom/lint" => caller.json(&line, json!({})).await,
                 "/a/user" => caller.form(&line, json!({"id": spare.id, "email": "renamed"})).await,
                 _ if takes_json => caller.json(&line, body.clone()).await,
                 _ => caller.form(&line, form.clone()).await,
@@ -235,6 +243,7 @@ fn check_against_hobbyfarm(operations: &BTreeMap<String, &Value>) {
             assert_eq!(needs == permission, !STRICTER.contains(&route.as_str()), "{route} needs {needs}");
         }
     }
+    ours.retain(|route, _| !route.contains(" /classroom/"));
     assert_eq!(ours, BTreeMap::new());
 }
 

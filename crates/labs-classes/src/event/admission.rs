@@ -8,17 +8,16 @@ use roadstead_api::Reservation;
 use roadstead_api::hobbyfarm::names::{ACCESS_CODE_LABEL, EVENT_LABEL};
 use roadstead_api::hobbyfarm::{ScheduledEvent, ScheduledEventSpec};
 use roadstead_api::names::CLUSTER_LABEL;
-use roadstead_labs_core::machines::{MachineConfig, Provisioner};
+use roadstead_labs_core::calendar::{Calendar, Stage};
+use roadstead_labs_core::rooms::{self, Rooms, required};
 use roadstead_labs_core::{Meta as _, Records};
 use roadstead_runtime::Watch;
 
-use super::booking::{self, Answer, Rooms};
-use super::calendar::{Calendar, Stage};
-use super::children::{Parent, required};
+use super::booking::{self, Answer};
+use super::children::Parent;
 use super::status::{INVALID, REFUSED, Verdict};
 use super::{apply, reservations_of};
 use crate::controller::{Controller, Task, later, until};
-use crate::set::MOST_MACHINES;
 use crate::{Booking, names};
 
 /// How soon a Reservation that could not be written is tried again.
@@ -108,17 +107,7 @@ fn needs(
     }
     check_names(event.name(), spec)?;
     check_code_is_free(&controller.records, event.name(), &spec.access_code)?;
-    let mut pods = Vec::new();
-    for (environment, template, count) in required(spec) {
-        let at_fault = |error| format!("`required_vms` has `{template}` in `{environment}`, but {error}");
-        let count = u32::try_from(count).ok().filter(|_| count <= MOST_MACHINES);
-        let count = count.ok_or_else(|| at_fault(format!("more than {MOST_MACHINES} cannot be made")))?;
-        let config = MachineConfig::of(&controller.records, environment, template).map_err(|it| at_fault(it.0))?;
-        if config.provisioner == Provisioner::Pod {
-            pods.push((config.pod_shape().map_err(|it| at_fault(it.0))?, count));
-        }
-    }
-    match booking::rooms(&calendar.booked_times(), &spec.queue_name, pods) {
+    match rooms::rooms(&calendar.booked_times(), &spec.queue_name, rooms::pods(&controller.records, spec)?) {
         Err(_) if controller.options.booking == Booking::Off => Ok(Rooms::new()),
         rooms => rooms,
     }

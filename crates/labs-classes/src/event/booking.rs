@@ -1,46 +1,12 @@
-//! The room that an event's pod machines need, and what the ledger has said of it. No I/O happens here.
+//! What the ledger has said of the room that an event's pod machines need. No I/O happens here.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, Time};
 use roadstead_api::Reservation;
-use roadstead_api::hobbyfarm::time;
 use roadstead_api::names::{AT_RISK_CONDITION, CLUSTER_LABEL, CONFIRMED_CONDITION};
-use roadstead_api::reservation::{ReservationSpec, ReservedPodSet};
 use roadstead_labs_core::Meta as _;
-use roadstead_labs_core::machines::PodShape;
-
-const MOST_POD_SETS: usize = 8;
-
-/// By cluster.
-pub(super) type Rooms = BTreeMap<String, ReservationSpec>;
-
-/// One Reservation for each cluster, at `times`. Machines of the same size share a pod set.
-pub(super) fn rooms(times: &ReservationSpec, queue: &str, pods: Vec<(PodShape, u32)>) -> Result<Rooms, String> {
-    let mut rooms = Rooms::new();
-    for (PodShape { cluster, requests, node_selector, tolerations, .. }, count) in pods {
-        let match_labels = Some([(CLUSTER_LABEL.to_owned(), cluster.clone())].into());
-        let room = rooms.entry(cluster.clone()).or_insert_with(|| ReservationSpec {
-            cluster_selector: Some(LabelSelector { match_labels, match_expressions: None }),
-            queue_name: (!queue.is_empty()).then(|| queue.to_owned()),
-            ..times.clone()
-        });
-        let shape = ReservedPodSet { count, requests, node_selector, tolerations };
-        match room.pod_sets.iter_mut().find(|known| ReservedPodSet { count, ..(*known).clone() } == shape) {
-            Some(known) => known.count = known.count.saturating_add(count),
-            None => room.pod_sets.push(shape),
-        }
-        if room.pod_sets.len() > MOST_POD_SETS {
-            return Err(format!(
-                "cluster `{cluster}` would have machines of more than {MOST_POD_SETS} sizes, which is the most that \
-                 can be booked: give some templates the same requests, node selector and tolerations"
-            ));
-        }
-    }
-    Ok(rooms)
-}
+use roadstead_labs_core::rooms::{Rooms, refusal};
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Answer {
@@ -74,13 +40,6 @@ pub(super) fn review(wanted: &Rooms, kept: &Rooms, existing: &[Arc<Reservation>]
     }
 }
 
-fn refusal(cluster: &str, message: &str, earliest: Option<&Time>, lead: Duration) -> String {
-    // The ledger's time is that of the room, which is needed a lead before the class.
-    let start = earliest.and_then(|Time(opens)| opens.checked_add(lead).ok());
-    let advice = start.map(|start| format!(", so the class could start on {}", time::format(start)));
-    format!("cluster `{cluster}` cannot be booked: {message}{}", advice.unwrap_or_default())
-}
-
 /// What threatens a booking, if anything does.
 pub(super) fn risk(existing: &[Arc<Reservation>]) -> Option<String> {
     existing.iter().find_map(|reservation| {
@@ -91,6 +50,9 @@ pub(super) fn risk(existing: &[Arc<Reservation>]) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use roadstead_api::reservation::ReservationSpec;
+    use roadstead_labs_core::machines::PodShape;
+    use roadstead_labs_core::rooms::rooms;
     use serde_json::json;
 
     use super::*;
@@ -108,14 +70,6 @@ mod tests {
     fn counts(rooms: &Rooms) -> String {
         let each = rooms.iter().flat_map(|(name, it)| it.pod_sets.iter().map(move |it| format!("{name}:{}", it.count)));
         Vec::from_iter(each).join(" ")
-    }
-
-    #[test]
-    fn machines_of_one_size_share_a_pod_set_and_nine_sizes_are_too_many() {
-        let pods = vec![pod("hub", 1, 2), pod("east", 1, 3), pod("hub", 2, 4), pod("hub", 1, 5)];
-        assert_eq!(counts(&of(pods)), "east:3 hub:7 hub:4");
-        let nine = (1..=9).map(|cpu| pod("hub", cpu, 1)).collect();
-        assert!(rooms(&ReservationSpec::default(), "", nine).unwrap_err().contains("more than 8 sizes"));
     }
 
     #[test]

@@ -11,9 +11,9 @@ use roadstead_api::Reservation;
 use roadstead_api::hobbyfarm::names::*;
 use roadstead_api::hobbyfarm::*;
 use roadstead_api::names::CLUSTER_LABEL;
+use roadstead_labs_core::rooms::{Rooms, required};
 use roadstead_labs_core::{Kind, Meta, machines};
 
-use super::booking::Rooms;
 use crate::{machine, names};
 
 #[derive(Debug)]
@@ -21,12 +21,6 @@ pub(super) enum Change<K> {
     Create(K),
     Update(Arc<K>, K),
     Delete(Arc<K>),
-}
-
-/// Environment, template and count, for each count above zero.
-pub(super) fn required(spec: &ScheduledEventSpec) -> impl Iterator<Item = (&str, &str, i64)> {
-    let counts = spec.required_vms.iter().flat_map(|(place, counts)| counts.iter().map(move |it| (place, it)));
-    counts.map(|(place, (template, count))| (place.as_str(), template.as_str(), *count)).filter(|it| it.2 > 0)
 }
 
 /// An event, and the spec that is in force for it.

@@ -2,7 +2,6 @@
 
 mod admission;
 mod booking;
-mod calendar;
 mod children;
 mod ending;
 mod status;
@@ -15,12 +14,12 @@ use roadstead_api::Reservation;
 use roadstead_api::hobbyfarm::names::{BOOKED_CONDITION, EVENT_LABEL};
 use roadstead_api::hobbyfarm::{ScheduledEvent, ScheduledEventSpec};
 use roadstead_api::names::{CLUSTER_LABEL, READY_CONDITION};
+use roadstead_labs_core::calendar::{Calendar, Stage};
+use roadstead_labs_core::rooms::Rooms;
 use roadstead_labs_core::{Kind, Meta as _, Records, Table, events, settings};
 use roadstead_runtime::ApiError;
 use serde_json::json;
 
-use self::booking::Rooms;
-use self::calendar::{Calendar, Stage};
 use self::children::{Change, Parent};
 use self::status::{INACTIVE, REFUSED, Verdict, WAITING};
 use crate::controller::{Controller, Outcome, Task, each, later, until};

@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use roadstead_api::hobbyfarm::names::{EVENT_LABEL, SET_LABEL};
 use roadstead_api::hobbyfarm::{ScheduledEvent, VirtualMachine, time};
+use roadstead_labs_core::calendar::{Stage, whole};
 use roadstead_labs_core::machines::MachineConfig;
+use roadstead_labs_core::rooms::required;
 use roadstead_labs_core::{Meta as _, Records};
 
-use super::calendar::{Stage, whole};
-use super::children::{Parent, required};
+use super::children::Parent;
 use super::{booking, reservations_of};
 use crate::controller::Controller;
 use crate::machine;

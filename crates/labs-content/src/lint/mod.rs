@@ -6,9 +6,11 @@ mod step;
 
 use std::collections::BTreeSet;
 
+use roadstead_api::hobbyfarm::ScenarioSpec;
+
 use crate::finding::{quoted, unknown};
-use crate::folder::{CONTENT, Files, Folder, MOST_BYTES, Page};
-use crate::{Finding, Place};
+use crate::folder::{CONTENT, Files, Folder, MOST_BYTES, Page, RenderError, render};
+use crate::{Finding, Place, Severity};
 
 /// A folder, and what is wrong with it.
 #[derive(Debug)]
@@ -43,6 +45,41 @@ pub fn lint(files: &Files) -> Linted {
     findings.sort();
     findings.dedup();
     Linted { folder, findings }
+}
+
+/// A finding in a scenario that has no files.
+#[derive(Debug, PartialEq)]
+pub struct Remark {
+    /// The step from 0, and the line of its text from 1. `None` for the settings.
+    pub place: Option<(usize, usize)>,
+    /// How much it matters.
+    pub severity: Severity,
+    /// What is wrong.
+    pub message: String,
+}
+
+/// Checks a scenario as an editor has it. One with no machines of its own may name any, since a course brings them.
+pub fn lint_spec(spec: &ScenarioSpec) -> Result<Vec<Remark>, RenderError> {
+    let mut findings = Vec::new();
+    let mut folder = Folder::parse(&render(spec)?, &mut findings);
+    if let Some(folder) = &mut folder {
+        if folder.settings.machines().next().is_some() {
+            folder.settings.course_machines.clear();
+        }
+        let names = Names::of(folder);
+        settings::check(folder, &names, &mut findings);
+        folder.pages.iter().for_each(|page| step::check(page, &names, &mut findings));
+    }
+    let pages = folder.map(|folder| folder.pages).unwrap_or_default();
+    let remark = |Finding { place, severity, message }| {
+        let page = pages.iter().enumerate().find(|(_, page)| page.start.file == place.file);
+        let place = page.map(|(step, page)| (step, place.line.saturating_sub(page.start.line) + 1));
+        Remark { place, severity, message }
+    };
+    let mut remarks: Vec<_> = findings.into_iter().map(remark).collect();
+    remarks.sort_by_key(|remark| remark.place);
+    remarks.dedup();
+    Ok(remarks)
 }
 
 /// What the text may name.

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
+use tokio::sync::futures::Notified;
 
 use self::cache::Cache;
 use crate::Meta;
@@ -156,6 +157,11 @@ impl<K: Kind> Table<K> {
             }
             changed.await;
         }
+    }
+
+    /// Ends at the first change of any cached object after this call, whenever it is awaited.
+    pub fn changed(&self) -> Notified<'_> {
+        self.shared.cache.changed.notified()
     }
 
     /// Creates an object. Where the kind has a status subresource, its status is dropped.

@@ -15,6 +15,7 @@ mod convert;
 mod review;
 mod rounds;
 mod status;
+mod trial;
 mod turnstile;
 pub mod webhook;
 

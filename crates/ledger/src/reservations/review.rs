@@ -44,9 +44,9 @@ pub(super) struct Review<'a> {
     pub(super) population: usize,
 }
 
-struct Refused {
-    cause: Cause,
-    earliest_start: Option<Timestamp>,
+pub(super) struct Refused {
+    pub(super) cause: Cause,
+    pub(super) earliest_start: Option<Timestamp>,
 }
 
 impl From<Refusal> for Refused {
@@ -58,6 +58,49 @@ impl From<Refusal> for Refused {
 
 fn refused(reason: &'static str, message: impl ToString) -> Refused {
     Refused { cause: Cause::new(reason, message), earliest_start: None }
+}
+
+/// A spec that makes sense, with the queue that it is charged to.
+pub(super) fn completed(
+    ledger: &Ledger,
+    namespace: &str,
+    spec: &ReservationSpec,
+    now: Timestamp,
+) -> Result<ReservationSpec, Refused> {
+    let mut spec = spec.clone();
+    let schedule = spec.schedule().map_err(|error| refused("Invalid", error))?;
+    convert::release_after(&spec).map_err(|error| refused("Invalid", error))?;
+    if schedule.next(now).is_some_and(|next| next.end > later(now, HORIZON)) {
+        return Err(refused("TooFarAhead", "Nothing is booked more than 366 days ahead; book later, or end sooner"));
+    }
+    if spec.maintenance.is_none() && spec.queue_name.is_none() {
+        spec.queue_name = default_queue(ledger, namespace)?;
+    }
+    Ok(spec)
+}
+
+/// Where there is quota, leaving out the queue must not be a way around it.
+fn default_queue(ledger: &Ledger, namespace: &str) -> Result<Option<String>, Refused> {
+    let catalog = ledger.catalog.read();
+    if catalog.has_local_queue(namespace, DEFAULT_QUEUE) {
+        Ok(Some(DEFAULT_QUEUE.to_owned()))
+    } else if catalog.has_cluster_queues() {
+        let message = "A reservation is charged to a queue, and the namespace has no LocalQueue `default`; \
+                       set `spec.queueName`";
+        Err(refused("NoQueue", message))
+    } else {
+        Ok(None)
+    }
+}
+
+/// What `spec` asks of the planner from `now` on.
+pub(super) fn request(
+    key: &ObjectKey,
+    spec: &ReservationSpec,
+    now: Timestamp,
+) -> Result<roadstead_planner::Reservation, Refused> {
+    let windows = windows(&spec.schedule().map_err(|error| refused("Invalid", error))?, now);
+    convert::reservation(key, spec, &windows).map_err(|error| refused("Invalid", error))
 }
 
 impl Review<'_> {
@@ -97,19 +140,9 @@ impl Review<'_> {
         if let Some(fault) = &self.entry.fault {
             return Err(refused("Invalid", format!("The spec cannot be read: {fault}")));
         }
-        let mut spec = object.spec.clone();
-        let schedule = spec.schedule().map_err(|error| refused("Invalid", error))?;
-        convert::release_after(&spec).map_err(|error| refused("Invalid", error))?;
-        if schedule.next(self.now).is_some_and(|next| next.end > later(self.now, HORIZON)) {
-            return Err(refused(
-                "TooFarAhead",
-                "Nothing is booked more than 366 days ahead; book later, or end sooner",
-            ));
-        }
+        let spec = completed(self.ledger, &self.key.namespace, &object.spec, self.now)?;
         if spec.maintenance.is_some() {
             self.check_author(object)?;
-        } else if spec.queue_name.is_none() {
-            spec.queue_name = self.default_queue()?;
         }
         let placement = self.propose(&spec, None)?;
         Ok((spec, placement))
@@ -125,24 +158,9 @@ impl Review<'_> {
         Err(refused("AuthorNotChecked", message))
     }
 
-    /// Where there is quota, leaving out the queue must not be a way around it.
-    fn default_queue(&self) -> Result<Option<String>, Refused> {
-        let catalog = self.ledger.catalog.read();
-        if catalog.has_local_queue(&self.key.namespace, DEFAULT_QUEUE) {
-            Ok(Some(DEFAULT_QUEUE.to_owned()))
-        } else if catalog.has_cluster_queues() {
-            let message = "A reservation is charged to a queue, and the namespace has no LocalQueue `default`; \
-                           set `spec.queueName`";
-            Err(refused("NoQueue", message))
-        } else {
-            Ok(None)
-        }
-    }
-
     /// Finds room for `spec`, and has the planner hold it unless it is the `present` placement.
     fn propose(&mut self, spec: &ReservationSpec, present: Option<&Placement>) -> Result<Placement, Refused> {
-        let windows = windows(&spec.schedule().map_err(|error| refused("Invalid", error))?, self.now);
-        let request = convert::reservation(self.key, spec, &windows).map_err(|error| refused("Invalid", error))?;
+        let request = request(self.key, spec, self.now)?;
         let now = convert::time(self.now);
         let placement = self.ledger.read(|planner| {
             let placement = convert::stored(&planner.propose(&request, now)?);

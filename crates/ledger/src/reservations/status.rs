@@ -14,8 +14,8 @@ const LONGEST_MESSAGE: usize = 4096;
 
 /// A condition's reason and message.
 pub(super) struct Cause {
-    reason: &'static str,
-    message: String,
+    pub(super) reason: &'static str,
+    pub(super) message: String,
 }
 
 impl Cause {

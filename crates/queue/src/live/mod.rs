@@ -10,6 +10,7 @@ mod fleet;
 mod jobs;
 mod loans;
 mod logs;
+mod reviews;
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use roadstead_access::{Action, Identity, Verdict};
@@ -52,6 +53,7 @@ pub fn router(queue: Arc<Queue>) -> Router {
         .route(&format!("{jobs}/{{name}}/log"), get(logs::get))
         .route(&format!("{PATH}/calendars"), get(calendar::list_all))
         .route(&format!("{PATH}/namespaces/{{namespace}}/calendars"), get(calendar::list))
+        .route(&format!("{PATH}/namespaces/{{namespace}}/reservationreviews"), post(reviews::create))
         .route(&format!("{PATH}/clusters"), get(fleet::clusters))
         .route(&format!("{PATH}/quotas"), get(fleet::quotas))
         .route_layer(from_fn_with_state(queue.clone(), require_sync))
@@ -69,6 +71,7 @@ async fn discovery() -> Json<Value> {
             resource("queuedjobs", "QueuedJob", true, &["get", "list"]),
             resource("queuedjobs/log", "QueuedJob", true, &["get"]),
             resource("calendars", "Calendar", true, &["list"]),
+            resource("reservationreviews", "ReservationReview", true, &["create"]),
             resource("clusters", "Cluster", false, &["list"]),
             resource("quotas", "Quota", false, &["list"]),
         ],

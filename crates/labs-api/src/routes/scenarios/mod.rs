@@ -111,7 +111,7 @@ fn print(scenario: &ScenarioSpec, gap: &str) -> Markdown {
 }
 
 /// Text that was stored without being encoded is taken as it is.
-fn decoded(stored: &str) -> String {
+pub fn decoded(stored: &str) -> String {
     hobbyfarm::decode(stored).unwrap_or_else(|| stored.to_owned())
 }
 

@@ -1,13 +1,9 @@
 //! `roadstead lab progress`: a row for each learner and scenario of an event.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use jiff::Timestamp;
-use roadstead_api::hobbyfarm::names::EVENT_LABEL;
-use roadstead_api::hobbyfarm::{self, ScheduledEvent};
-use roadstead_labs_content::progress::{self, Class, Row, State};
-use roadstead_labs_core::{Meta as _, Records, codes};
+use roadstead_labs_content::progress::{self, Row, State};
+use roadstead_labs_core::{Meta as _, report};
 
 use super::{LabsArgs, find_event, open};
 use crate::output::{self, DataFormat, Table};
@@ -43,10 +39,13 @@ pub async fn run(args: Args) -> Result<()> {
         open(records, &records.one_time_codes),
     )?;
     // An older HobbyFarm has no quizzes, and the rest is worth having without them.
-    if let Err(error) = tokio::try_join!(open(records, &records.quizzes), open(records, &records.quiz_evaluations)) {
-        output::warn(format_args!("quiz results are left out: {error:#}"));
-    }
-    let rows = rows(records, &event);
+    let rows = match tokio::try_join!(open(records, &records.quizzes), open(records, &records.quiz_evaluations)) {
+        Ok(_) => report::rows(records, &event, &records.quizzes.all(), &records.quiz_evaluations.all()),
+        Err(error) => {
+            output::warn(format_args!("quiz results are left out: {error:#}"));
+            report::rows(records, &event, &[], &[])
+        }
+    };
     output::print(match args.output {
         Format::Table if rows.is_empty() => {
             output::note(format_args!("Nobody has joined event `{}`.", event.name()));
@@ -57,30 +56,6 @@ pub async fn run(args: Args) -> Result<()> {
         Format::Json => DataFormat::Json.render(&rows)?,
         Format::Yaml => DataFormat::Yaml.render(&rows)?,
     })
-}
-
-fn rows(records: &Records, event: &ScheduledEvent) -> Vec<Row> {
-    let (users, scenarios) = (records.users.all(), records.scenarios.all());
-    let progress = records.progress.labelled(EVENT_LABEL, event.name());
-    let one_time_codes = records.one_time_codes.labelled(EVENT_LABEL, event.name());
-    let redeemers: BTreeSet<_> = one_time_codes.iter().map(|code| code.spec.user.as_str()).collect();
-    let has_quizzes = records.quizzes.watch().and(records.quiz_evaluations.watch()).is_some();
-    let (quizzes, evaluations) =
-        if has_quizzes { (records.quizzes.all(), records.quiz_evaluations.all()) } else { Default::default() };
-    let on_roster =
-        users.iter().filter(|it| codes::holds(it, &event.spec.access_code) || redeemers.contains(it.name()));
-    let class = Class {
-        roster: on_roster.map(|user| user.name()).collect(),
-        emails: users.iter().map(|user| (user.name(), user.spec.email.as_str())).collect(),
-        scenario_titles: scenarios
-            .iter()
-            .filter_map(|it| Some((it.name(), hobbyfarm::decode(&it.spec.name)?)))
-            .collect(),
-        quiz_titles: quizzes.iter().map(|quiz| (quiz.name(), quiz.spec.title.as_str())).collect(),
-        progress: progress.iter().map(|progress| &progress.spec).collect(),
-        evaluations: evaluations.iter().map(|evaluation| &evaluation.spec).collect(),
-    };
-    class.rows()
 }
 
 fn table(rows: &[Row], now: Timestamp) -> String {

@@ -205,6 +205,7 @@ async fn start_servers(process: &Process, records: &Records, fleet: Option<Arc<F
             shell_endpoint: settings.shell_advertise.clone().or(own).unwrap_or_default(),
             claim_prefix: settings.gargantua.dynamic_prefix.clone().unwrap_or(usual.claim_prefix),
             trusted_proxies: settings.http_trusted_proxies.clone(),
+            booking_lead: (!matches!(settings.labs_booking, Booking::Off)).then_some(settings.labs_lead),
             fallback,
             ..usual
         };

@@ -6,36 +6,43 @@ use jiff::{SignedDuration, Timestamp, ToSpan as _};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::hobbyfarm::ScheduledEventSpec;
 use roadstead_api::reservation::{ReservationSpec, Schedule, Weekday, Window, time_zone};
-use roadstead_labs_core::events::{self, TimesError};
 
+use crate::events::{self, TimesError};
+
+/// Where an event stands.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Stage {
+pub enum Stage {
     /// Nothing exists for the next window yet.
     Closed(Window),
     /// Machines are made for it.
     Preparing(Window),
     /// Learners work.
     Open(Window),
+    /// The last window has closed.
     Over,
 }
 
 impl Stage {
+    /// Whether its machines should exist.
     pub fn has_machines(self) -> bool {
         matches!(self, Self::Preparing(_) | Self::Open(_))
     }
 }
 
-pub(super) struct Calendar {
+/// An event's windows, each with the lead in which its machines are made.
+pub struct Calendar {
     times: ReservationSpec,
     schedule: Schedule,
     lead: Duration,
 }
 
 impl Calendar {
+    /// Fails if the times cannot be used.
     pub fn new(event: &ScheduledEventSpec, lead: Duration) -> Result<Self, TimesError> {
         Ok(Self { times: events::times(event)?, schedule: events::schedule(event)?, lead })
     }
 
+    /// The stage at `now`.
     pub fn stage(&self, now: Timestamp) -> Stage {
         match self.schedule.next(now) {
             Some(window) if now < self.ahead_of(window.start) => Stage::Closed(window),
@@ -97,7 +104,7 @@ impl Calendar {
 }
 
 /// A time as an object stores it, so that it equals what is read back.
-pub(super) fn whole(time: Timestamp) -> Timestamp {
+pub fn whole(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
