@@ -2,7 +2,7 @@
 //!
 //! | Module | Group |
 //! |---|---|
-//! | [`roadstead`], [`reservation`], [`schedule`], [`bastion`], [`usage`] | `roadstead.dev` |
+//! | [`roadstead`], [`reservation`], [`schedule`], [`sweep`], [`bastion`], [`usage`] | `roadstead.dev` |
 //! | [`live`] | `live.roadstead.dev`, answered from memory and never stored |
 //! | [`gardener`] | `operations.gardener.cloud`, and parts of `core` and `extensions` |
 //! | [`kueue`] | `kueue.x-k8s.io` |
@@ -37,6 +37,7 @@ pub mod reservation;
 pub mod roadstead;
 pub mod schedule;
 mod schema;
+pub mod sweep;
 pub mod usage;
 pub mod workload;
 
@@ -49,5 +50,8 @@ pub use crate::roadstead::MemberCluster;
 
 /// The definition of every stored kind. Kueue's kinds are served at v1beta2 only: see [`kueue::crds_with_conversion`].
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    [roadstead::crds(), kueue::crds(), workload::crds(), quota::crds(), legacy::crds()].into_iter().flatten().collect()
+    [roadstead::crds(), vec![sweep::crd()], kueue::crds(), workload::crds(), quota::crds(), legacy::crds()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

@@ -64,6 +64,10 @@ pub const GPU_HEALTH_LABEL: &str = "autopilot.ibm.com/gpuhealth";
 pub const ADMISSION_ANNOTATION: &str = "roadstead.dev/admission";
 /// On a job that was put back in the queue: why and how often, as JSON.
 pub const REQUEUE_ANNOTATION: &str = "roadstead.dev/requeue";
+/// On a job that has finished: how its pod ended, as JSON.
+pub const ENDING_ANNOTATION: &str = "roadstead.dev/ending";
+/// On a job that has finished: the end of that pod's log, encrypted, since not all who may read a job may read logs.
+pub const LOG_TAIL_ANNOTATION: &str = "roadstead.dev/log-tail";
 /// On a pod: the node that it is planned for.
 pub const NODE_ANNOTATION: &str = "roadstead.dev/node";
 /// On a placeholder: the requests of the reserved pod that it stands in for.

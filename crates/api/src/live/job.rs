@@ -5,7 +5,7 @@ use std::fmt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use serde::{Deserialize, Serialize};
 
-use super::Explanation;
+use super::{Ending, Explanation, SweepProgress, Task};
 use crate::object::resource;
 use crate::{List, Quantities, TypeOf};
 
@@ -67,6 +67,12 @@ pub struct QueuedJob {
     pub borrowed: Option<Loan>,
     /// The job that last displaced it, as `namespace/name`.
     pub preempted_by: Option<String>,
+    /// Once it has finished: how its pod ended.
+    pub ending: Option<Ending>,
+    /// Set on a sweep. Its requests and time limit are those of one task.
+    pub sweep: Option<SweepProgress>,
+    /// Set on a task of a sweep.
+    pub task: Option<Task>,
     /// Why it waits, in figures. It is given only when the job is asked for by name.
     pub explanation: Option<Explanation>,
 }
@@ -90,6 +96,8 @@ pub enum JobKind {
     Job,
     /// An AppWrapper of any group and version.
     AppWrapper,
+    /// A Sweep, whose tasks are Jobs.
+    Sweep,
 }
 
 /// How far a job has come.
@@ -147,6 +155,17 @@ pub struct PodCounts {
     pub failed: u32,
 }
 
+/// The query of a request for one job.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobOptions {
+    /// The kind of the job, where several share the name.
+    pub kind: Option<JobKind>,
+    /// One task of a sweep, in place of the whole.
+    pub task: Option<u32>,
+}
+
 /// The query of a request for a job's log.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -154,6 +173,8 @@ pub struct PodCounts {
 pub struct LogOptions {
     /// The kind of the job, where a Job and an AppWrapper share the name.
     pub kind: Option<JobKind>,
+    /// One task of a sweep, in place of all.
+    pub task: Option<u32>,
     /// One pod, in place of all.
     pub pod: Option<String>,
     /// A container, in place of each pod's first.

@@ -2,8 +2,9 @@
 //!
 //! | `GET` under [`PATH`] | Answer |
 //! |---|---|
-//! | `queuedjobs`, `namespaces/NS/queuedjobs` | [`QueuedJobList`] |
-//! | `namespaces/NS/queuedjobs/NAME?kind=` | [`QueuedJob`], with its [`Explanation`] if it waits |
+//! | `queuedjobs`, `namespaces/NS/queuedjobs` | [`QueuedJobList`], with each sweep as one job |
+//! | `namespaces/NS/queuedjobs?sweep=NAME` | [`QueuedJobList`]: its tasks that have a Job or a record |
+//! | `namespaces/NS/queuedjobs/NAME?`[`JobOptions`] | [`QueuedJob`], with its [`Explanation`] if it waits |
 //! | `namespaces/NS/queuedjobs/NAME/log?`[`LogOptions`] | text, each line led by its pod's name if there are several |
 //! | `calendars`, `namespaces/NS/calendars`, each with `?`[`CalendarOptions`] | [`CalendarList`] |
 //! | `usagereports`, `namespaces/NS/usagereports`, each with `?`[`UsageOptions`] | [`UsageReportList`] |
@@ -13,19 +14,23 @@
 //! A [`ReservationReview`] is posted to `namespaces/NS/reservationreviews`.
 
 mod calendar;
+mod ending;
 mod explanation;
 mod job;
 mod review;
 mod stored;
+mod sweep;
 mod usage;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 pub use self::calendar::*;
+pub use self::ending::*;
 pub use self::explanation::*;
 pub use self::job::*;
 pub use self::review::*;
+pub use self::sweep::*;
 pub use self::usage::*;
 use crate::object::resource;
 use crate::{List, Quantities, Quantity, TypeOf};

@@ -9,11 +9,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{JobKind, JobState, Loan, PodCounts, QueuedJob};
+use super::{JobKind, JobState, Loan, PodCounts, QueuedJob, StoredEnding, Task};
 use crate::names::{
-    ADMISSION_ANNOTATION, ADMITTED_CONDITION, AUTHOR_ANNOTATION, QUEUE_NAME_LABEL, REQUEUE_ANNOTATION,
-    RESERVATION_LABEL,
+    ADMISSION_ANNOTATION, ADMITTED_CONDITION, AUTHOR_ANNOTATION, ENDING_ANNOTATION, QUEUE_NAME_LABEL,
+    REQUEUE_ANNOTATION, RESERVATION_LABEL,
 };
+use crate::sweep::{SWEEP_LABEL, TASK_LABEL};
 use crate::workload::v1beta1::State;
 use crate::workload::v1beta2::{self, Phase};
 
@@ -38,6 +39,7 @@ impl QueuedJob {
             author: read(&metadata["annotations"][AUTHOR_ANNOTATION]),
             queue: read(&metadata["labels"][QUEUE_NAME_LABEL]),
             reservation: read(&metadata["labels"][RESERVATION_LABEL]),
+            task: Task::from_labels(metadata["labels"][SWEEP_LABEL].as_str(), metadata["labels"][TASK_LABEL].as_str()),
             cluster: read(&admission["cluster"]),
             attempts: read(&admission["attempt"]).or_else(|| read(&requeue["attempts"])).unwrap_or(0),
             preempted_by: read(&admission["stop"]["preemptedBy"]).or_else(|| read(&requeue["preemptedBy"])),
@@ -46,11 +48,14 @@ impl QueuedJob {
         let is_admitted = admission.is_object();
         match kind {
             JobKind::Job => job.read_job(object, is_admitted),
+            JobKind::Sweep => return Self::from_sweep(&read(object).unwrap_or_default()),
             JobKind::AppWrapper if object["spec"]["components"].is_array() => job.read_v1beta2(object),
             JobKind::AppWrapper => job.read_v1beta1(object, is_admitted),
         }
         job.admitted_at = instant(&admission["start"]).or(job.admitted_at);
         if job.state.is_finished() {
+            let stored: Option<StoredEnding> = read(&annotation(metadata, ENDING_ANNOTATION));
+            job.ending = stored.filter(|stored| metadata["uid"] == stored.uid).map(|stored| stored.ending);
             return job;
         }
         if !admission["stop"].is_object() {

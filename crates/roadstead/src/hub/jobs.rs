@@ -54,6 +54,7 @@ impl fmt::Display for JobName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
             Some(JobKind::Job) => write!(f, "job/{}", self.name),
+            Some(JobKind::Sweep) => write!(f, "sweep/{}", self.name),
             Some(JobKind::AppWrapper) => write!(f, "appwrapper/{}", self.name),
             None => f.write_str(&self.name),
         }
