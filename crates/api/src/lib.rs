@@ -7,6 +7,7 @@
 //! | [`gardener`] | `operations.gardener.cloud`, and parts of `core` and `extensions` |
 //! | [`kueue`] | `kueue.x-k8s.io` |
 //! | [`workload`] | `workload.codeflare.dev` |
+//! | [`training`] | parts of `jobset.x-k8s.io`, `kubeflow.org` and `ray.io` |
 //! | [`quota`] | `quota.codeflare.dev` |
 //! | [`legacy`] | `mcad.ibm.com` and `ibm.com`, the older names of the last two |
 //! | [`admiralty`] | `multicluster.admiralty.io` |
@@ -38,6 +39,7 @@ pub mod roadstead;
 pub mod schedule;
 mod schema;
 pub mod sweep;
+pub mod training;
 pub mod usage;
 pub mod workload;
 

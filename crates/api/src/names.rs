@@ -28,6 +28,8 @@ pub const ITEM_LABEL: &str = "roadstead.dev/item";
 pub const POD_SET_LABEL: &str = "roadstead.dev/pod-set";
 /// On a pod, a copy or an anchor: which admission of the job it belongs to.
 pub const ATTEMPT_LABEL: &str = "roadstead.dev/attempt";
+/// On a pod of a job's copy on the hub: the job's own name, from which the pod's host name is made.
+pub const KNOWN_AS_LABEL: &str = "roadstead.dev/known-as";
 /// The name of a cluster. A cluster selector sees it on every cluster, beside the MemberCluster's own labels.
 pub const CLUSTER_LABEL: &str = "roadstead.dev/cluster";
 /// On a job or a pod: the Reservation in its namespace that it joins.
@@ -68,6 +70,8 @@ pub const REQUEUE_ANNOTATION: &str = "roadstead.dev/requeue";
 pub const ENDING_ANNOTATION: &str = "roadstead.dev/ending";
 /// On a job that has finished: the end of that pod's log, encrypted, since not all who may read a job may read logs.
 pub const LOG_TAIL_ANNOTATION: &str = "roadstead.dev/log-tail";
+/// On a kind of job whose status is its operator's: what [`ADMITTED_CONDITION`] says on a Job, as JSON.
+pub const CONDITION_ANNOTATION: &str = "roadstead.dev/condition";
 /// On a pod: the node that it is planned for.
 pub const NODE_ANNOTATION: &str = "roadstead.dev/node";
 /// On a placeholder: the requests of the reserved pod that it stands in for.
@@ -153,6 +157,8 @@ pub const APPWRAPPER_FINALIZER: &str = "workload.codeflare.dev/finalizer";
 
 /// A Job that Roadstead runs as a copy, on whichever cluster has room.
 pub const MANAGED_BY_QUEUE: &str = "roadstead.dev/queue";
+/// The same, on the kinds whose operators accept no other outside manager.
+pub const MANAGED_BY_MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
 /// A Job that Kubernetes runs, as if the field were absent.
 pub const MANAGED_BY_JOB_CONTROLLER: &str = "kubernetes.io/job-controller";
 /// A v1beta2 AppWrapper that Roadstead runs, as if the field were absent.

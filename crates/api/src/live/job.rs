@@ -12,7 +12,7 @@ use crate::{List, Quantities, TypeOf};
 /// The jobs of one namespace, or of all.
 pub type QueuedJobList = List<QueuedJob>;
 
-/// A Job or AppWrapper that Roadstead queues. Its metadata is the object's name, namespace, UID and creation time.
+/// A job of any kind that Roadstead queues. Its metadata is the object's name, namespace, UID and creation time.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -96,6 +96,14 @@ pub enum JobKind {
     Job,
     /// An AppWrapper of any group and version.
     AppWrapper,
+    /// A JobSet.
+    JobSet,
+    /// Kubeflow's PyTorchJob.
+    PyTorchJob,
+    /// KubeRay's RayJob.
+    RayJob,
+    /// KubeRay's RayCluster.
+    RayCluster,
     /// A Sweep, whose tasks are Jobs.
     Sweep,
 }

@@ -1,4 +1,4 @@
-//! What a stored Job or AppWrapper says of itself, with no help from the running queue.
+//! What a stored job says of itself, with no help from the running queue.
 //!
 //! That is everything but the position, the estimate, the explanation, the requests, the ClusterQueue and a priority that comes
 //! from a class. A field of the wrong shape counts as absent.
@@ -11,10 +11,11 @@ use serde_json::Value;
 
 use super::{JobKind, JobState, Loan, PodCounts, QueuedJob, StoredEnding, Task};
 use crate::names::{
-    ADMISSION_ANNOTATION, ADMITTED_CONDITION, AUTHOR_ANNOTATION, ENDING_ANNOTATION, QUEUE_NAME_LABEL,
-    REQUEUE_ANNOTATION, RESERVATION_LABEL,
+    ADMISSION_ANNOTATION, ADMITTED_CONDITION, AUTHOR_ANNOTATION, CONDITION_ANNOTATION, ENDING_ANNOTATION,
+    QUEUE_NAME_LABEL, REQUEUE_ANNOTATION, RESERVATION_LABEL,
 };
 use crate::sweep::{SWEEP_LABEL, TASK_LABEL};
+use crate::training::{Framework, Outcome};
 use crate::workload::v1beta1::State;
 use crate::workload::v1beta2::{self, Phase};
 
@@ -51,6 +52,9 @@ impl QueuedJob {
             JobKind::Sweep => return Self::from_sweep(&read(object).unwrap_or_default()),
             JobKind::AppWrapper if object["spec"]["components"].is_array() => job.read_v1beta2(object),
             JobKind::AppWrapper => job.read_v1beta1(object, is_admitted),
+            JobKind::JobSet | JobKind::PyTorchJob | JobKind::RayJob | JobKind::RayCluster => {
+                job.read_training(object, &admission);
+            }
         }
         job.admitted_at = instant(&admission["start"]).or(job.admitted_at);
         if job.state.is_finished() {
@@ -63,7 +67,8 @@ impl QueuedJob {
             job.borrowed = loan(&admission["borrowed"], &metadata["namespace"]);
         }
 
-        let admitted = condition(object, ADMITTED_CONDITION);
+        let standing = annotation(metadata, CONDITION_ANNOTATION);
+        let admitted = if standing.is_object() { &standing } else { condition(object, ADMITTED_CONDITION) };
         if admission["stop"].is_object() {
             job.set(JobState::Stopping, &admission["stop"]);
         } else if metadata["deletionTimestamp"].is_string() {
@@ -149,6 +154,23 @@ impl QueuedJob {
                 self.pods.succeeded = self.pods.wanted;
             }
             Phase::Failed => self.finish(JobState::Failed, unhealthy, &unhealthy["lastTransitionTime"]),
+        }
+    }
+
+    /// Only its admission says how many pods it has, and its status whether they run.
+    fn read_training(&mut self, object: &Value, admission: &Value) {
+        let (Some(framework), status) = (Framework::of(self.job_kind), &object["status"]) else { return };
+        let nodes = items(&admission["podSets"]).flat_map(|set| items(&set["nodes"]));
+        self.pods.wanted = nodes.map(|node| count(&node[1])).fold(0, u32::saturating_add);
+        let standing = read(&annotation(&object["metadata"], CONDITION_ANNOTATION));
+        if let Some(Outcome { has_succeeded, reason, message, time }) = framework.outcome(status, standing.as_ref()) {
+            self.state = if has_succeeded { JobState::Succeeded } else { JobState::Failed };
+            self.pods.succeeded = if has_succeeded { self.pods.wanted } else { 0 };
+            (self.reason, self.message, self.finished_at) = (reason, message, time);
+        } else if admission.is_object() && framework.is_running(status) && !framework.is_suspended(status) {
+            (self.state, self.pods.running) = (JobState::Running, self.pods.wanted);
+        } else if admission.is_object() {
+            self.state = JobState::Starting;
         }
     }
 
@@ -276,6 +298,21 @@ mod tests {
             (ADMITTED, json!({ "phase": "Failed", "conditions": one("Unhealthy", "True", "Lost") }), Failed, "Lost"),
         ];
         check(JobKind::AppWrapper, json!({ "components": [] }), rows);
+    }
+
+    #[test]
+    fn a_training_job_is_read_by_its_operators_status_and_our_annotation() {
+        let rows = [
+            ("", json!({ "conditions": one("Suspended", "True", "Suspended") }), Waiting, ""),
+            (ADMITTED, json!({ "conditions": one("Created", "True", "") }), Starting, ""),
+            (ADMITTED, json!({ "conditions": one("Running", "True", "") }), Running, ""),
+            (STOPPING, json!({ "conditions": one("Running", "True", "") }), Stopping, "Preempted"),
+            (ADMITTED, json!({ "conditions": one("Failed", "True", "PyTorchJobFailed") }), Failed, "PyTorchJobFailed"),
+        ];
+        check(JobKind::PyTorchJob, json!({}), rows);
+        let standing = r#"{"status": "False", "reason": "NoRoom"}"#;
+        let object = json!({ "metadata": { "annotations": { CONDITION_ANNOTATION: standing } } });
+        assert_eq!(QueuedJob::from_object(JobKind::RayJob, &object).reason.as_deref(), Some("NoRoom"));
     }
 
     #[test]

@@ -4,8 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context as _, bail};
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use roadstead_api::live::{JobKind, QueuedJob, QueuedJobList};
+use roadstead_api::training::{Facts, Framework, is_part_of_a_job};
 use roadstead_api::{legacy, names, workload};
 use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource, Scope};
 use serde_json::Value;
@@ -40,7 +41,11 @@ impl FromStr for JobName {
             None => None,
             Some("job" | "jobs") => Some(JobKind::Job),
             Some("appwrapper" | "appwrappers" | "aw") => Some(JobKind::AppWrapper),
-            Some(_) => return Err("write NAME, job/NAME or appwrapper/NAME; the namespace goes in `-n`".to_owned()),
+            Some(word) => {
+                let is_named = |it: &&Facts| it.plural == word || it.name.eq_ignore_ascii_case(word);
+                let facts = Framework::ALL.map(Framework::facts).into_iter().find(is_named);
+                Some(facts.ok_or("write NAME, or KIND/NAME as in job/train; the namespace goes in `-n`")?.kind)
+            }
         };
         let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-.".contains(&byte);
         if !name.starts_with(char::is_alphanumeric) || !name.bytes().all(is_allowed) {
@@ -53,15 +58,13 @@ impl FromStr for JobName {
 impl fmt::Display for JobName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            Some(JobKind::Job) => write!(f, "job/{}", self.name),
-            Some(JobKind::Sweep) => write!(f, "sweep/{}", self.name),
-            Some(JobKind::AppWrapper) => write!(f, "appwrapper/{}", self.name),
+            Some(kind) => write!(f, "{}/{}", kind.to_string().to_lowercase(), self.name),
             None => f.write_str(&self.name),
         }
     }
 }
 
-/// A Job or AppWrapper, as it was when read from the hub.
+/// A job of any kind, as it was when read from the hub.
 #[derive(Clone)]
 pub struct StoredJob {
     pub resource: Resource,
@@ -99,12 +102,17 @@ impl StoredJob {
         let has = |label: &str| self.object["metadata"]["labels"][label].is_string();
         let is_part =
             [names::JOB_UID_LABEL, names::MCAD_APPWRAPPER_LABEL, names::APPWRAPPER_LABEL].into_iter().any(has);
-        self.kind() == JobKind::AppWrapper || (has(names::QUEUE_NAME_LABEL) && !is_part)
+        self.kind() == JobKind::AppWrapper
+            || (has(names::QUEUE_NAME_LABEL) && !is_part && !is_part_of_a_job(&self.object))
     }
 }
 
 pub(super) fn kind_of(resource: &Resource) -> JobKind {
-    if *resource == Resource::JOBS { JobKind::Job } else { JobKind::AppWrapper }
+    match Framework::named(&resource.group, &resource.kind) {
+        Some(framework) => framework.facts().kind,
+        None if *resource == Resource::JOBS => JobKind::Job,
+        None => JobKind::AppWrapper,
+    }
 }
 
 impl Hub {
@@ -123,6 +131,10 @@ impl Hub {
                 }
             }
         }
+        let served = Framework::ALL.map(Framework::facts).map(async |Facts { group, version, name, .. }| {
+            self.connection.resolve(&format!("{group}/{version}"), name).await
+        });
+        resources.extend(try_join_all(served).await.context("cannot ask the hub")?.into_iter().flatten());
         Ok(resources)
     }
 
@@ -141,7 +153,7 @@ impl Hub {
         match (queued.pop(), queued.first()) {
             (Some(job), None) => Ok(job),
             (Some(last), Some(first)) if first.kind() != last.kind() => bail!(
-                UserError::new(format!("both a Job and an AppWrapper are named `{name}` in namespace `{namespace}`"))
+                UserError::new(format!("jobs of several kinds are named `{name}` in namespace `{namespace}`"))
                     .with_hint(format!("write `{}` or `{}`", first.name(), last.name()))
             ),
             (Some(_), Some(_)) => bail!(
@@ -156,7 +168,8 @@ impl Hub {
                     .with_hint("`roadstead jobs` lists the jobs of a namespace, and `-n` chooses another")
             ),
             (None, _) => {
-                bail!(UserError::new(format!("the Job `{}` is not in a queue", name.name)).with_hint(format!(
+                let kind = others.first().map(StoredJob::kind).unwrap_or_default();
+                bail!(UserError::new(format!("the {kind} `{}` is not in a queue", name.name)).with_hint(format!(
                     "it lacks the label `{}`, or is part of another job; use kubectl for it",
                     names::QUEUE_NAME_LABEL
                 )))
@@ -195,7 +208,7 @@ impl Hub {
         let resources = self.job_resources().await?;
         let answers = join_all(resources.iter().map(async |resource| {
             let mut scope = Scope::all(resource.clone()).in_namespace(namespace);
-            if kind_of(resource) == JobKind::Job {
+            if kind_of(resource) != JobKind::AppWrapper {
                 scope = scope.with_labels(names::QUEUE_NAME_LABEL);
             }
             let mut jobs = Vec::new();
@@ -226,6 +239,8 @@ mod tests {
             ("Job/train.2", "job/train.2"),
             ("job.batch/train", "job/train"),
             ("aw/train", "appwrapper/train"),
+            ("PyTorchJob/train", "pytorchjob/train"),
+            ("rayjobs.ray.io/train", "rayjob/train"),
             ("appwrapper.workload.codeflare.dev/train", "appwrapper/train"),
         ] {
             assert_eq!(text.parse::<JobName>().unwrap().to_string(), read);
