@@ -65,11 +65,16 @@ impl Authenticator {
             return Ok(Some(identity));
         }
         let Some(token) = bearer_token(headers) else { return Ok(None) };
-        let review = json!({"spec": {"token": token}});
-        let review: TokenReview = self.connection.create(&Resource::of::<TokenReview>(), "", review).await?.parse()?;
-        let status = review.status.filter(|status| status.authenticated == Some(true));
-        Ok(status.and_then(|status| status.user).as_ref().map(Identity::from))
+        token_holder(&self.connection, token).await
     }
+}
+
+/// Whom the cluster takes the bearer of `token` for. It needs [`Authenticator::rights`].
+pub async fn token_holder(connection: &Connection, token: &str) -> Result<Option<Identity>, ApiError> {
+    let review = json!({"spec": {"token": token}});
+    let review: TokenReview = connection.create(&Resource::of::<TokenReview>(), "", review).await?.parse()?;
+    let status = review.status.filter(|status| status.authenticated == Some(true));
+    Ok(status.and_then(|status| status.user).as_ref().map(Identity::from))
 }
 
 impl ClientAuthority {
@@ -99,7 +104,8 @@ impl Subscriber for ClientAuthority {
     }
 }
 
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+/// The token in an `Authorization` header.
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     Some(token.trim()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
 }

@@ -5,13 +5,14 @@
 
 mod author;
 mod caller;
+pub mod delegation;
 mod front_proxy;
 mod identity;
 mod review;
 mod seal;
 
 pub use author::Authors;
-pub use caller::Authenticator;
+pub use caller::{Authenticator, bearer_token, token_holder};
 pub use front_proxy::{FrontProxy, Unauthenticated};
 pub use identity::{Identity, whoami};
 pub use review::{Action, Reviewer, Verdict};
