@@ -9,6 +9,9 @@ pub const DEFAULT_QUEUE: &str = "default";
 /// The leaf of a quota tree that takes wrappers which name none.
 pub const DEFAULT_QUOTA_LEAF: &str = "default";
 
+/// Comes before a cluster's name in the name of its virtual node.
+pub const VIRTUAL_NODE_PREFIX: &str = "roadstead-";
+
 // Label keys.
 
 /// On a job: its LocalQueue.
@@ -36,6 +39,8 @@ pub const CLUSTER_LABEL: &str = "roadstead.dev/cluster";
 pub const RESERVATION_LABEL: &str = "roadstead.dev/reservation";
 /// On a namespace, with the value `true`: a pod that asks for a GPU is refused there, unless it was queued.
 pub const REQUIRE_QUEUE_LABEL: &str = "roadstead.dev/require-queue";
+/// On every pod that is made for labs: `machine` or `pull`.
+pub const LAB_POD_LABEL: &str = "roadstead.dev/lab-pod";
 /// On a pod that holds reserved room: the hub that made it.
 pub const PLACEHOLDER_LABEL: &str = "roadstead.dev/placeholder";
 

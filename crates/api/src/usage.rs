@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,7 @@ pub const FORMAT: u32 = 1;
 pub const JOURNAL: &str = "journal";
 
 /// What was used on one day or in one month, in UTC. Roadstead writes these, and `roadstead usage` adds them up. The one
-/// named `journal` holds the latest day, and says how far counting has come; the others never change.
+/// named `journal` holds the latest use, and says how far counting has come; the others never change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UsageRecord {
@@ -30,12 +30,12 @@ pub struct UsageRecord {
     pub metadata: ObjectMeta,
     /// The version of the layout of the other fields.
     pub format: u32,
-    /// The totals.
+    /// The totals, in every record but the journal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub totals: Option<Totals>,
-    /// Only in the journal: how far counting has come.
+    /// Only in the journal.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub progress: Option<Progress>,
+    pub journal: Option<Journal>,
 }
 resource!(UsageRecord, "roadstead.dev" / "v1alpha1", "usagerecords", ClusterResourceScope);
 
@@ -45,36 +45,32 @@ resource!(UsageRecord, "roadstead.dev" / "v1alpha1", "usagerecords", ClusterReso
 pub struct Totals {
     /// A day such as `2027-03-02`, or a month such as `2027-03`.
     pub period: String,
-    /// Each is `KIND GROUP USER CLUSTER FLAVOR RESOURCE=SECONDS...`, percent-encoded, with `-` for none. CPU is in
+    /// Each is `GROUP KIND USER CLUSTER FLAVOR RESOURCE=SECONDS...`, percent-encoded, with `-` for none. CPU is in
     /// millicores and memory in bytes.
     pub rows: Vec<String>,
 }
 
-/// How far counting has come. It is stored with the totals that it describes, so neither can be ahead of the other.
+/// The latest use, and how far counting has come. They are in one object, so neither can be ahead of the other.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Progress {
-    /// Nothing earlier is counted.
-    pub start: Option<Time>,
+#[serde(default)]
+pub struct Journal {
     /// What is counted of each cluster, by its name.
     pub clusters: BTreeMap<String, Watermark>,
-    /// The number of the last day that was closed.
-    pub serial: u64,
-    /// That day, until it has a record of its own.
-    pub closed: Option<Totals>,
-    /// The last month whose days have been folded into one total.
-    pub folded: Option<String>,
+    /// The days that are still being added to.
+    pub open: Vec<Totals>,
+    /// The days that are about to get records of their own, by the names of those.
+    pub closed: BTreeMap<String, Totals>,
 }
 
-/// What is counted of one cluster.
+/// What is counted of one cluster. Times are in Unix seconds.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Watermark {
     /// All use before this is counted.
-    pub through: Option<Time>,
-    /// The pods that were deleted since and are counted already: when each ended, in Unix seconds, by a hash of its UID.
+    pub through: i64,
+    /// The pods that were deleted since and are counted already: up to when, by the end of each one's UID.
     pub ahead: BTreeMap<String, i64>,
 }
 

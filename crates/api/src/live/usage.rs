@@ -51,6 +51,9 @@ pub struct UsageReport {
     pub total: Hours,
     /// The clusters whose latest use is missing, as while they are cut off, each with the time up to which it is known.
     pub behind: BTreeMap<String, Time>,
+    /// The UsageRecords that are left out because they cannot be read, each with the cause.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unreadable: BTreeMap<String, String>,
 }
 resource!(UsageReport, "live.roadstead.dev" / "v1alpha1", "usagereports", NamespaceResourceScope);
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use roadstead_api::hobbyfarm::VirtualMachine;
+use roadstead_api::hobbyfarm::names::EVENT_LABEL;
 use roadstead_api::names::{RESERVATION_GATE, RESERVATION_LABEL};
 use roadstead_labs_core::Meta as _;
 use roadstead_labs_core::machines::CONTAINER;
@@ -94,6 +95,11 @@ pub(super) fn pod(machine: &VirtualMachine, settings: &Settings) -> Value {
             },
         },
     });
+    // The pod's use is charged to the event.
+    let event = machine.label(EVENT_LABEL);
+    if !event.is_empty() {
+        pod["metadata"]["labels"][EVENT_LABEL] = event.into();
+    }
     let reservation = machine.label(RESERVATION_LABEL);
     if !reservation.is_empty() {
         pod["metadata"]["labels"][RESERVATION_LABEL] = reservation.into();
@@ -111,6 +117,13 @@ fn literal(text: &str) -> String {
 mod tests {
     use super::*;
     use crate::pod::settings::tests::read;
+
+    #[test]
+    fn the_pod_names_the_event_that_it_is_charged_to() {
+        let mut machine = VirtualMachine::new("m", Default::default());
+        machine.set_label(EVENT_LABEL, "intro");
+        assert_eq!(pod(&machine, &read(&[]).unwrap())["metadata"]["labels"][EVENT_LABEL], "intro");
+    }
 
     #[test]
     fn settings_reach_the_pod() {

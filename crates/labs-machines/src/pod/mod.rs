@@ -18,6 +18,7 @@ use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use roadstead_api::hobbyfarm::{VirtualMachine, phase};
+use roadstead_api::names::LAB_POD_LABEL as ROLE_LABEL;
 use roadstead_labs_core::{Meta as _, Records};
 use roadstead_runtime::{ApiError, Events, ObjectKey, Propagation, Resource};
 use serde_json::json;
@@ -32,8 +33,6 @@ use crate::{Context, MACHINE_LABEL, Options, time_left};
 
 /// Keeps a machine until its pod is gone, and so its room is free.
 pub(crate) const FINALIZER: &str = "roadstead.dev/lab-pod";
-/// On every pod that is made for labs: `machine` or `pull`.
-const ROLE_LABEL: &str = "roadstead.dev/lab-pod";
 
 /// A watch does not say when it has caught up.
 const SILENCE_RETRY: Duration = Duration::from_secs(1);

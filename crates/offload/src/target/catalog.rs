@@ -249,7 +249,7 @@ fn admitted(enabled: &[(ObjectKey, Arc<Namespace>)], selector: &LabelSelector) -
 }
 
 fn member_node(name: &ClusterName) -> String {
-    format!("roadstead-{name}")
+    format!("{}{name}", roadstead_api::names::VIRTUAL_NODE_PREFIX)
 }
 
 fn label_value(name: &str) -> String {
