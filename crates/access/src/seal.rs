@@ -1,9 +1,9 @@
-//! Marks that only Roadstead can make, for facts that it stores on objects which users can edit.
+//! Marks that only Roadstead can make, and text that only it can read, for what it stores on users' objects.
 
 use anyhow::Context as _;
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use ring::{hmac, rand::SystemRandom};
+use ring::{aead, hmac, rand::SystemRandom};
 use roadstead_runtime::{Connection, ObjectKey, Resource};
 use serde_json::json;
 
@@ -46,6 +46,28 @@ impl Seal {
     pub fn verify(&self, parts: &[&[u8]], seal: &str) -> bool {
         BASE64_URL_SAFE_NO_PAD.decode(seal).is_ok_and(|tag| hmac::verify(&self.0, &join(parts), &tag).is_ok())
     }
+
+    /// Hides `secret` with ChaCha20-Poly1305, as text fit for an annotation. Only the same `parts` give it back.
+    pub fn encrypt(&self, parts: &[&[u8]], secret: &[u8]) -> Option<String> {
+        let nonce = ring::rand::generate::<[u8; aead::NONCE_LEN]>(&SystemRandom::new()).ok()?.expose();
+        let (unique, mut hidden) = (aead::Nonce::assume_unique_for_key(nonce), secret.to_vec());
+        self.cipher(parts)?.seal_in_place_append_tag(unique, aead::Aad::empty(), &mut hidden).ok()?;
+        Some(BASE64_URL_SAFE_NO_PAD.encode([nonce.as_slice(), &hidden].concat()))
+    }
+
+    /// What [`Self::encrypt`] hid, unless the key or the parts are others, or the text was changed.
+    pub fn decrypt(&self, parts: &[&[u8]], text: &str) -> Option<Vec<u8>> {
+        let mut bytes = BASE64_URL_SAFE_NO_PAD.decode(text).ok()?;
+        let (nonce, hidden) = bytes.split_at_mut_checked(aead::NONCE_LEN)?;
+        let nonce = aead::Nonce::try_assume_unique_for_key(nonce).ok()?;
+        Some(self.cipher(parts)?.open_in_place(nonce, aead::Aad::empty(), hidden).ok()?.to_vec())
+    }
+
+    /// A key for these parts alone. What [`Self::sign`] signs never begins with such a length, so no seal reveals it.
+    fn cipher(&self, parts: &[&[u8]]) -> Option<aead::LessSafeKey> {
+        let key = hmac::sign(&self.0, &[u64::MAX.to_be_bytes().as_slice(), &join(parts)].concat());
+        aead::UnboundKey::new(&aead::CHACHA20_POLY1305, key.as_ref()).ok().map(aead::LessSafeKey::new)
+    }
 }
 
 /// Each part follows its length, so that no bytes can be moved from one part to the next.
@@ -85,6 +107,19 @@ mod tests {
         assert!(!Seal::from_key(b"two").verify(&[b"team", b"job"], &mark));
         for damaged in ["", "not base64!", &mark[..40]] {
             assert!(!seal.verify(&[b"team", b"job"], damaged));
+        }
+    }
+
+    #[test]
+    fn hidden_text_comes_back_only_with_its_own_parts_and_key() {
+        let seal = Seal::from_key(b"one");
+        let hidden = seal.encrypt(&[b"team"], b"token=1").unwrap();
+        assert_eq!(seal.decrypt(&[b"team"], &hidden).unwrap(), b"token=1");
+        assert_ne!(seal.encrypt(&[b"team"], b"token=1").unwrap(), hidden);
+        assert_eq!(seal.decrypt(&[b"other"], &hidden), None);
+        assert_eq!(Seal::from_key(b"two").decrypt(&[b"team"], &hidden), None);
+        for damaged in ["", "not base64!", &hidden[..20], &hidden[..44]] {
+            assert_eq!(seal.decrypt(&[b"team"], damaged), None);
         }
     }
 }

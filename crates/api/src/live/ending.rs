@@ -11,7 +11,7 @@ pub struct Ending {
     pub reason: String,
     /// The container's exit code, if it was seen to exit.
     pub exit_code: Option<i32>,
-    /// The pod.
+    /// The pod. Empty if none was seen.
     pub pod: String,
     /// Its container.
     pub container: String,
@@ -24,6 +24,9 @@ pub struct Ending {
 impl Ending {
     /// The reason of a container that exited with a code other than 0, for no cause that Kubernetes knows.
     pub const ERROR: &str = "Error";
+
+    /// The reason of a job that was stopped at its time limit.
+    pub const DEADLINE_EXCEEDED: &str = "DeadlineExceeded";
 
     /// The exit code, where that is all there is to say.
     pub fn bare_exit_code(&self) -> Option<i32> {

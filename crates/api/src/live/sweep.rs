@@ -1,6 +1,7 @@
 //! A sweep as one job, and its tasks as jobs of their own.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -58,6 +59,13 @@ pub struct Task {
     pub sweep: String,
     /// The task's index.
     pub index: u32,
+}
+
+/// `grid_7`, as Slurm writes it. No object's name has an underscore.
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}_{}", self.sweep, self.index)
+    }
 }
 
 impl Task {
@@ -130,18 +138,20 @@ impl QueuedJob {
         }
     }
 
-    /// A task that has no Job: one that is still to be queued, or one that ended, of which `record` may be kept.
+    /// A task that has no Job: one that is still to be queued, or one that ended. One that failed may have a `record`.
     pub fn from_absent_task(sweep: &Sweep, index: u32, record: Option<TaskRecord>) -> Self {
         let (whole, never_seen) = (Self::from_sweep(sweep), Default::default());
         let (name, status) = (whole.metadata.name.unwrap_or_default(), sweep.status.as_ref().unwrap_or(&never_seen));
         let TaskRecord { uid, reason, message, cluster, attempts, admitted_at, finished_at, ending, .. } =
-            record.filter(|_| status.has_ended(index)).unwrap_or_default();
+            record.filter(|_| status.recorded_indexes.contains(index)).unwrap_or_default();
         let failure = status.failures.iter().find(|failure| failure.indexes.contains(index));
         let (state, reason, message) = if status.succeeded_indexes.contains(index) {
             (JobState::Succeeded, reason, message)
         } else if status.failed_indexes.contains(index) {
             let exit = failure.and_then(|failure| failure.exit_code).map(|code| format!("It exited with code {code}"));
             (JobState::Failed, reason.or(failure.map(|failure| failure.reason.clone())), message.or(exit))
+        } else if sweep.spec.cancelled.contains(index) {
+            (JobState::Stopping, Some(reason::CANCELLED.to_owned()), None)
         } else {
             let waits = "The sweep has not queued this task yet".to_owned();
             (JobState::Waiting, whole.reason.or(Some("NotQueuedYet".to_owned())), whole.message.or(Some(waits)))

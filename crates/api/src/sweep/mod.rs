@@ -19,7 +19,7 @@ use crate::{CustomResourceDefinition, TypeOf};
 pub const SWEEP_LABEL: &str = "roadstead.dev/sweep";
 /// On a task's Job: its index.
 pub const TASK_LABEL: &str = "roadstead.dev/task";
-/// On a task's Job: the queue leaves it alone until its sweep takes this off. The value is the sweep's `status.reruns`.
+/// On a task's Job: the queue leaves it alone until its sweep has counted it, and takes this off.
 pub const HELD_ANNOTATION: &str = "roadstead.dev/held";
 /// The variable in which each container of a task finds its index.
 pub const INDEX_VARIABLE: &str = "ROADSTEAD_TASK_INDEX";
@@ -75,7 +75,9 @@ pub struct SweepSpec {
     /// Each time that this is raised, the tasks that have failed by then are run again.
     #[schemars(range(max = i32::MAX))]
     pub reruns: u32,
-    /// The Job of each task. An edit holds for the tasks that are created after it.
+    /// The tasks that are to be stopped, or never started. They count as failed, and are not run again while listed here.
+    pub cancelled: IndexSet,
+    /// The Job of each task. Its author may edit it, for the tasks that are created after that.
     pub job_template: JobTarget,
 }
 
@@ -89,6 +91,12 @@ impl SweepSpec {
 /// The name of a task's Job.
 pub fn task_name(sweep: &str, index: u32) -> String {
     format!("{sweep}-{index}")
+}
+
+/// The sweep and the index that a task's Job would be named after.
+pub fn split_task_name(name: &str) -> Option<(&str, u32)> {
+    let (sweep, index) = name.rsplit_once('-')?;
+    Some((sweep, index.parse().ok()?)).filter(|(sweep, index)| task_name(sweep, *index) == name)
 }
 
 /// The name of the ConfigMap that has a [`TaskRecord`] under each of a sweep's `recordedIndexes`.

@@ -12,7 +12,7 @@ use crate::schema::keyed_by;
 /// On a sweep: whether every task has ended. Its reason is one of [`reason`].
 pub const FINISHED_CONDITION: &str = "Finished";
 
-/// The reasons of [`FINISHED_CONDITION`], and that of a task whose Job somebody deleted.
+/// The reasons of [`FINISHED_CONDITION`], and that of a task that somebody stopped.
 pub mod reason {
     /// Tasks are being run.
     pub const ACTIVE: &str = "Active";
@@ -24,7 +24,7 @@ pub mod reason {
     pub const SUCCEEDED: &str = "Succeeded";
     /// Every task ended, and some failed.
     pub const FAILED: &str = "Failed";
-    /// The task's Job was deleted before it finished.
+    /// The task is listed in `spec.cancelled`, or its Job was deleted before it finished.
     pub const CANCELLED: &str = "Cancelled";
 }
 
@@ -56,7 +56,7 @@ pub struct SweepStatus {
     pub failed_indexes: IndexSet,
     /// Those again, by cause, for the first eight causes.
     pub failures: Vec<Failure>,
-    /// The tasks whose last pod and the end of its log are kept in the sweep's ConfigMap.
+    /// The failed tasks whose last pod and the end of its log are kept in the sweep's ConfigMap.
     pub recorded_indexes: IndexSet,
     /// The last value of `spec.reruns` that was acted on.
     pub reruns: u32,
@@ -87,15 +87,13 @@ pub struct Failure {
     pub indexes: IndexSet,
 }
 
-/// What is kept of one task when its Job is removed.
+/// What is kept of a failed task, so that its Job can be removed.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TaskRecord {
     /// The UID of its Job.
     pub uid: String,
-    /// Whether it succeeded.
-    pub succeeded: bool,
     /// Why its Job ended, as a CamelCase word.
     pub reason: Option<String>,
     /// Why, as a sentence.
