@@ -4,7 +4,7 @@
 //!  hub watch ──▶ workload ──▶ registry ◀──▶ ledger (decides)
 //!                                │             │
 //!                                ▼             ▼
-//!                             signals ──▶ a turn of lifecycle ──▶ job | wrapper ──▶ attempt ──▶ cluster
+//!                             signals ──▶ a turn of lifecycle ──▶ job | wrapper | training ──▶ attempt ──▶ cluster
 //! ```
 //!
 //! Every kind of job is read into one compact `workload` record. The `registry` hands those to the ledger. Whenever
@@ -24,6 +24,7 @@ mod metrics;
 mod registry;
 mod signals;
 mod sweep;
+mod training;
 mod turn;
 pub mod webhook;
 mod workload;
@@ -98,9 +99,9 @@ pub struct Queue {
     settings: Arc<SettingsStore>,
     objects: ObjectIndex,
     alarms: NodeAlarms,
-    kinds: [Kind; 3],
+    kinds: [Kind; Kind::USUAL.len()],
     /// One for each of `kinds`.
-    watches: OnceLock<[Watch; 3]>,
+    watches: OnceLock<[Watch; Kind::USUAL.len()]>,
     is_synced: AtomicBool,
     work: WorkQueue<Task>,
     rereads: WorkQueue<JobKey>,
@@ -177,7 +178,7 @@ impl Queue {
         let jobs = self.watches.get_or_init(|| {
             self.kinds.map(|kind| {
                 let scope = Scope::all(kind.resource());
-                let scope = if kind == Kind::Job { scope.with_labels(names::QUEUE_NAME_LABEL) } else { scope };
+                let scope = if kind.is_wrapper() { scope } else { scope.with_labels(names::QUEUE_NAME_LABEL) };
                 watches.subscribe(scope, Arc::new(JobSignals(Arc::downgrade(self), kind)))
             })
         });
@@ -244,6 +245,13 @@ impl Queue {
 
     fn give_turn(&self, job: &JobKey, urgency: Urgency) {
         self.add(Task::Turn(job.clone()), urgency);
+    }
+
+    /// The kinds that there may be jobs of. An operator's kind comes and goes with its definition.
+    fn served_kinds(&self) -> Vec<Kind> {
+        let watches = self.kinds.into_iter().zip(self.watches.get().into_iter().flatten());
+        let is_served = |(kind, watch): &(Kind, &Watch)| !matches!(kind, Kind::Training(_)) || watch.is_served();
+        watches.filter(is_served).map(|(kind, _)| kind).collect()
     }
 
     /// Shows one of our own writes to a job at once.

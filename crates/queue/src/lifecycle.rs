@@ -37,9 +37,9 @@ pub(crate) trait Lifecycle {
     /// Shows on the job that its cluster cannot be seen.
     async fn show_unknown(&self, turn: &Turn<'_>, message: &str) -> Result<()>;
 
-    /// Whether the job has a `spec.suspend`, which is set in the write that stops it.
-    fn suspends(&self) -> bool {
-        true
+    /// What else changes on the job, in the write that stops it.
+    fn suspension(&self) -> Value {
+        json!({"spec": {"suspend": true}})
     }
 
     /// Moves the attempt towards having no pods, and says whether it is there.
@@ -99,6 +99,7 @@ pub(crate) async fn take_turn(queue: &Queue, key: &JobKey) -> Result<Option<Dura
         Body::Copied(job) => Box::pin(step(job, &turn, grant, eviction)).await,
         Body::Mcad(wrapper) => Box::pin(step(&**wrapper, &turn, grant, eviction)).await,
         Body::Components(wrapper) => Box::pin(step(&**wrapper, &turn, grant, eviction)).await,
+        Body::Training(job) => Box::pin(step(&**job, &turn, grant, eviction)).await,
     };
     let (sleep, onsets) = turn.clock.finish();
     queue.registry.remember(key, onsets);
@@ -236,9 +237,7 @@ async fn hold_unseen(
 async fn begin_stop(job: &impl Lifecycle, turn: &Turn<'_>, admission: &Admission, stop: Stop) -> Result<()> {
     let stopping = Admission { stop: Some(stop.clone()), ..admission.clone() };
     let mut patch = json!({"metadata": {"annotations": {names::ADMISSION_ANNOTATION: encode(&stopping)}}});
-    if job.suspends() {
-        patch["spec"] = json!({"suspend": true});
-    }
+    json_patch::merge(&mut patch, &job.suspension());
     if turn.patch(patch).await.context("cannot stop the job")? == Write::Done {
         tracing::info!(job = %turn.workload.object, reason = stop.reason, detail = stop.message, "stopping");
         turn.warn(&stop.reason, &stop.message);

@@ -37,7 +37,7 @@ impl Subscriber for JobSignals {
             }
         };
         let old = queue.registry.put(&workload, queue.is_leading());
-        if old.is_none() && kind != Kind::Job {
+        if old.is_none() && kind.is_wrapper() {
             queue.ledger.alias(raw.namespace(), shorten(raw.name(), NAME_LIMIT), workload.key.clone());
         }
         if old.is_some_and(|old| old.admission.is_some() && old.stage != workload.stage) {
@@ -49,7 +49,7 @@ impl Subscriber for JobSignals {
     fn delete(&self, object: &ObjectKey) {
         let Some(queue) = self.0.upgrade() else { return };
         let Some(old) = queue.registry.remove(self.1, object) else { return };
-        if self.1 != Kind::Job {
+        if self.1.is_wrapper() {
             queue.ledger.unalias(&object.namespace, shorten(&object.name, NAME_LIMIT), &old.key);
         }
         if old.attempts() > 0 {

@@ -95,10 +95,17 @@ impl Turn<'_> {
     }
 }
 
-/// A merge patch from `old` to `new`. No status that we write has an object among its fields, so one level is enough.
+/// A merge patch from `old` to `new`.
 fn changed_fields(old: Value, new: Value) -> Map<String, Value> {
     let (Value::Object(mut old), Value::Object(mut changes)) = (old, new) else { return Map::new() };
-    changes.retain(|field, value| old.remove(field).as_ref() != Some(value));
+    changes.retain(|field, value| match old.remove(field) {
+        Some(before) if before == *value => false,
+        Some(before) if before.is_object() && value.is_object() => {
+            *value = changed_fields(before, value.take()).into();
+            true
+        }
+        _ => true,
+    });
     changes.extend(old.into_iter().map(|(field, _)| (field, Value::Null)));
     changes
 }
@@ -112,5 +119,7 @@ mod tests {
         let changes =
             changed_fields(json!({"same": 1, "old": 1, "moved": [1]}), json!({"same": 1, "moved": [2], "new": 1}));
         assert_eq!(Value::Object(changes), json!({"old": null, "moved": [2], "new": 1}));
+        let changes = changed_fields(json!({"Worker": {"active": 2, "same": 1}}), json!({"Worker": {"same": 1}}));
+        assert_eq!(Value::Object(changes), json!({"Worker": {"active": null}}));
     }
 }

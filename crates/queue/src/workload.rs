@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use roadstead_api::names;
+use roadstead_api::training::{Facts, Framework, Owner};
 use roadstead_api::{duration, legacy, workload};
 use roadstead_ledger::{Ledger, job_key};
 use roadstead_planner::{self as planner, ClusterFilter, Demand, JobKey, Labels, PodSet, Time, UserName};
@@ -15,8 +16,9 @@ use serde::Deserialize;
 
 use crate::admission::{Admission, Requeue};
 use crate::job::{Copied, InPlace};
+use crate::training::Training;
 use crate::wrapper::{Components, Mcad};
-use crate::{Queue, job, wrapper};
+use crate::{Queue, job, training, wrapper};
 
 /// The kinds of object that are queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,20 +29,29 @@ pub(crate) enum Kind {
     AppWrapperV1beta2,
     /// In MCAD's old group.
     LegacyAppWrapper,
+    Training(Framework),
 }
 
 impl Kind {
     /// One for each resource.
-    pub const USUAL: [Kind; 3] = [Kind::Job, Kind::AppWrapper, Kind::LegacyAppWrapper];
+    pub const USUAL: [Kind; 7] = [
+        Kind::Job,
+        Kind::AppWrapper,
+        Kind::LegacyAppWrapper,
+        Kind::Training(Framework::JobSet),
+        Kind::Training(Framework::PyTorchJob),
+        Kind::Training(Framework::RayJob),
+        Kind::Training(Framework::RayCluster),
+    ];
 
     /// One for each resource, at a version that the hub serves or will.
-    pub async fn served_by(hub: &Connection) -> Result<[Kind; 3], ApiError> {
+    pub async fn served_by(hub: &Connection) -> Result<[Kind; Kind::USUAL.len()], ApiError> {
         let serves = async |kind: Kind| {
             let resource = kind.resource();
             hub.resolve(&resource.api_version(), &resource.kind).await.map(|found| found.is_some())
         };
         if !serves(Kind::AppWrapper).await? && serves(Kind::AppWrapperV1beta2).await? {
-            return Ok([Kind::Job, Kind::AppWrapperV1beta2, Kind::LegacyAppWrapper]);
+            return Ok(Kind::USUAL.map(|kind| if kind == Kind::AppWrapper { Kind::AppWrapperV1beta2 } else { kind }));
         }
         Ok(Kind::USUAL)
     }
@@ -51,7 +62,16 @@ impl Kind {
             Kind::AppWrapper => Resource::of::<workload::AppWrapper>(),
             Kind::AppWrapperV1beta2 => Resource { version: "v1beta2".into(), ..Kind::AppWrapper.resource() },
             Kind::LegacyAppWrapper => Resource::of::<legacy::AppWrapper>(),
+            Kind::Training(framework) => {
+                let Facts { group, version, plural, name, .. } = framework.facts();
+                Resource::namespaced(group, version, plural, name)
+            }
         }
+    }
+
+    /// A wrapper is the queue's whether or not it names a LocalQueue.
+    pub fn is_wrapper(self) -> bool {
+        !matches!(self, Kind::Job | Kind::Training(_))
     }
 }
 
@@ -78,6 +98,7 @@ pub(crate) enum Body {
     Copied(Copied),
     Mcad(Box<Mcad>),
     Components(Box<Components>),
+    Training(Box<Training>),
 }
 
 /// Where a job is in its life. It follows from the object alone.
@@ -153,6 +174,7 @@ pub(crate) struct Metadata {
     pub labels: Labels,
     pub annotations: Labels,
     pub finalizers: Vec<String>,
+    pub owner_references: Vec<Owner>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
 }
@@ -162,6 +184,7 @@ impl Workload {
     pub fn read(queue: &Queue, kind: Kind, raw: &Raw) -> Result<Workload, ParseError> {
         let Reading { metadata, stage, request, body } = match kind {
             Kind::Job => job::read(queue, raw)?,
+            Kind::Training(framework) => training::read(queue, framework, raw)?,
             _ => wrapper::read(queue, raw)?,
         };
         let admission = metadata.admission().filter(|admission| admission.uid == raw.uid());

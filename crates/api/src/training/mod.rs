@@ -145,9 +145,9 @@ pub struct Standing {
     pub reason: String,
     /// Why, as a sentence.
     pub message: String,
-    /// This attempt's copy was created. One that is missing after that was deleted, and is not silently made again.
+    /// This attempt has resumed the job or created its copy. If that is undone later, somebody meant it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_copied: bool,
+    pub is_started: bool,
     /// When the queue ended it for good, if its status has no way to say so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_at: Option<Time>,
@@ -177,6 +177,11 @@ impl Framework {
         Self::ALL.into_iter().find(|it| it.facts().group == group && it.facts().name == kind)
     }
 
+    /// Its `apiVersion`.
+    pub fn api_version(self) -> String {
+        format!("{}/{}", self.facts().group, self.facts().version)
+    }
+
     /// One of the [controls](Facts::controls) of `object`, or null.
     pub fn control<'a>(self, object: &'a Value, field: &str) -> &'a Value {
         &self.facts().controls.iter().fold(object, |value, step| &value[*step])[field]
@@ -185,6 +190,12 @@ impl Framework {
     /// A merge patch that sets one of the [controls](Facts::controls).
     pub fn setting(self, field: &str, value: impl Into<Value>) -> Value {
         self.facts().controls.iter().rfold(json!({field: value.into()}), |inner, step| json!({*step: inner}))
+    }
+
+    /// Whether `object` has pods of its own to ask room for. A RayJob may instead select a cluster that exists.
+    pub fn needs_room(self, object: &Value) -> bool {
+        let selector = object["spec"]["clusterSelector"].as_object().filter(|_| self == Self::RayJob);
+        selector.is_none_or(|selector| selector.is_empty()) && !is_part_of_a_job(object)
     }
 
     /// Whether the status says that the operator has acted on `suspend`.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use roadstead_api::names;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use super::{Job, deadline_seconds, status};
 use crate::admission::{Admission, Stop};
 use crate::attempt::Attempt;
 use crate::lifecycle::{Lifecycle, Why};
-use crate::manifest::object_at;
+use crate::manifest::{Scheduling, object_at, unpin};
 use crate::turn::{Turn, Write};
 
 const NOT_SUSPENDED: &str = "The Job was not suspended, so it did not wait for quota or room, but it is charged; \
@@ -20,20 +20,6 @@ pub(crate) struct InPlace {
     pub job: Job,
     /// Absent, as it mostly is, when the template says nothing about nodes.
     scheduling: Option<Box<Scheduling>>,
-}
-
-/// The fields of a pod spec that admission edits.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Scheduling {
-    #[serde(skip_serializing_if = "Value::is_null")]
-    node_selector: Value,
-    #[serde(skip_serializing_if = "Value::is_null")]
-    affinity: Value,
-    #[serde(skip_serializing_if = "Value::is_null")]
-    tolerations: Value,
-    #[serde(skip_serializing_if = "Value::is_null")]
-    scheduling_gates: Value,
 }
 
 impl InPlace {
@@ -139,46 +125,5 @@ impl Lifecycle for InPlace {
             object_at(&mut job, &["spec"]).remove("activeDeadlineSeconds");
         }
         Ok(turn.replace(job).await?)
-    }
-}
-
-/// Puts back what a template said before admission.
-fn unpin(template: &mut Value, original: Option<&Value>) {
-    let ours = [names::JOB_UID_LABEL, names::ATTEMPT_LABEL, names::POD_SET_LABEL];
-    object_at(template, &["metadata", "labels"]).retain(|key, _| !ours.contains(&key.as_str()));
-    let spec = object_at(template, &["spec"]);
-    for field in ["nodeSelector", "affinity", "tolerations", "schedulingGates"] {
-        match original.and_then(|original| original.get(field)) {
-            Some(value) => spec.insert(field.to_owned(), value.clone()),
-            None => spec.remove(field),
-        };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::manifest::{Pin, Placement};
-
-    #[test]
-    fn unpinning_undoes_every_placement() {
-        let written = json!({
-            "metadata": {"labels": {"app": "a"}},
-            "spec": {"containers": [{"name": "a"}], "nodeSelector": {"os": "linux"}, "affinity": {"podAffinity": {}}},
-        });
-        let original = json!(Scheduling::deserialize(&written["spec"]).unwrap());
-        for pin in [Pin::Node("n1".into()), Pin::Gate] {
-            let mut template = written.clone();
-            Placement {
-                labels: vec![(names::JOB_UID_LABEL, "u".into())],
-                node_selector: [("pool".into(), "spot".into())].into(),
-                tolerations: vec![json!({"key": "spot"})],
-                pin: Some(pin),
-            }
-            .apply(&mut template);
-            assert_ne!(template, written);
-            unpin(&mut template, Some(&original));
-            assert_eq!(template, written);
-        }
     }
 }

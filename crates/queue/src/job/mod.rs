@@ -9,6 +9,7 @@ mod status;
 
 use k8s_openapi::api::batch::v1::JobStatus;
 use roadstead_api::names;
+use roadstead_api::training::Owner;
 use roadstead_ledger::podspec::PodTemplate;
 use roadstead_runtime::{ParseError, Raw};
 use serde::Deserialize;
@@ -77,6 +78,8 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
         _ if !is_ours || (!is_copied && queue.ledger.kueue_is_installed() && metadata.admission().is_none()) => {
             Stage::Foreign
         }
+        // It has inherited the label of the job that it is part of.
+        _ if metadata.owner_references.iter().any(Owner::is_a_job) && !metadata.is_admitted() => Stage::Foreign,
         _ if status::is_finished(&status) => Stage::Finished,
         // Kubernetes runs it already. It may be from before Roadstead was installed, so it is charged and not stopped.
         _ if !is_copied && !spec.suspend => Stage::Direct,

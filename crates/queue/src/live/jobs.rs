@@ -36,8 +36,9 @@ pub(super) async fn list(
     Path(namespace): Path<String>,
     user: Identity,
 ) -> Result<Json<QueuedJobList>, Failure> {
+    let served = queue.served_kinds();
     let kinds =
-        permitted(&queue, &user, &queue.kinds, |kind| Action::new("list", &kind.resource()).in_namespace(&namespace));
+        permitted(&queue, &user, &served, |kind| Action::new("list", &kind.resource()).in_namespace(&namespace));
     let kinds = kinds.await?;
     let jobs = queue.registry.select(|job| {
         job.stage != Stage::Foreign
@@ -88,7 +89,8 @@ pub(super) async fn find(
     object: &ObjectKey,
     wanted: Option<JobKind>,
 ) -> Result<Arc<Workload>, Failure> {
-    let kinds: Vec<_> = queue.kinds.into_iter().filter(|kind| wanted.is_none_or(|it| it == wire_kind(*kind))).collect();
+    let mut kinds = queue.served_kinds();
+    kinds.retain(|kind| wanted.is_none_or(|it| it == wire_kind(*kind)));
     let action = |kind: Kind| Action::new("get", &kind.resource()).in_namespace(&object.namespace).named(&object.name);
     let kinds = permitted(queue, user, &kinds, action).await?;
     let mut found = kinds
@@ -100,7 +102,7 @@ pub(super) async fn find(
             return Ok(job);
         }
         (None, _) => (StatusCode::NOT_FOUND, format!("there is no queued job `{object}`")),
-        _ => (StatusCode::CONFLICT, format!("both a Job and an AppWrapper are named `{object}`; say which `kind`")),
+        _ => (StatusCode::CONFLICT, format!("jobs of several kinds are named `{object}`; say which `kind`")),
     };
     Err(Failure { name: Some(object.name.clone()), ..Failure::new(code, message) })
 }
@@ -123,7 +125,11 @@ async fn permitted(
 }
 
 fn wire_kind(kind: Kind) -> JobKind {
-    if kind == Kind::Job { JobKind::Job } else { JobKind::AppWrapper }
+    match kind {
+        Kind::Job => JobKind::Job,
+        Kind::AppWrapper | Kind::AppWrapperV1beta2 | Kind::LegacyAppWrapper => JobKind::AppWrapper,
+        Kind::Training(framework) => framework.facts().kind,
+    }
 }
 
 fn describe(queue: &Queue, job: &Workload) -> QueuedJob {
@@ -157,7 +163,7 @@ fn describe(queue: &Queue, job: &Workload) -> QueuedJob {
             }
         }
         // Its status has no counts.
-        (Stage::Admitted, _, Body::Components(_)) if described.state != JobState::Unknown => {
+        (Stage::Admitted, _, Body::Components(_) | Body::Training(_)) if described.state != JobState::Unknown => {
             let pods = queue.ledger.pods_of(&job.key);
             let count = |phase| pods.iter().filter(|pod| pod.phase == phase).count().try_into().unwrap_or(u32::MAX);
             let [pending, running, succeeded, failed] =
@@ -192,7 +198,9 @@ fn outline(job: &Workload) -> serde_json::Value {
         Body::Copied(copied) => (copied.0.spec_outline(), json!(copied.0.status())),
         Body::Mcad(wrapper) => (json!({}), json!(wrapper.status)),
         Body::Components(wrapper) => (json!({"components": []}), json!(wrapper.status)),
+        Body::Training(training) => (json!({}), training.status.clone()),
     };
+    let standing = if let Body::Training(training) = &job.body { Some(&training.standing) } else { None };
     let metadata = json!({
         "name": job.object.name,
         "namespace": job.object.namespace,
@@ -203,6 +211,7 @@ fn outline(job: &Workload) -> serde_json::Value {
         "annotations": {
             names::ADMISSION_ANNOTATION: job.admission.as_ref().map(encode),
             names::AUTHOR_ANNOTATION: job.author,
+            names::CONDITION_ANNOTATION: standing.map(encode),
             names::REQUEUE_ANNOTATION: job.requeue.as_ref().map(encode),
         },
     });

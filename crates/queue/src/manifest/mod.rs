@@ -11,7 +11,7 @@ pub(crate) use roadstead_ledger::pinning::{extend_list, object_at, require_of_no
 use serde_json::Value;
 
 use self::path::pointer_of;
-pub(crate) use self::placement::{Pin, Placement};
+pub(crate) use self::placement::{Pin, Placement, Scheduling, unpin};
 pub(crate) use self::sites::{Pinning, Site, sites_of};
 
 /// What an embedded object says that it is.

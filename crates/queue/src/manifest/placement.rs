@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use roadstead_api::names;
 use roadstead_ledger::pinning::pin_to_node;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{add_labels, extend_list, object_at};
@@ -47,6 +48,33 @@ impl Placement {
             }
             None => {}
         }
+    }
+}
+
+/// The fields of a pod spec that admission edits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Scheduling {
+    #[serde(skip_serializing_if = "Value::is_null")]
+    node_selector: Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    affinity: Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    tolerations: Value,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    scheduling_gates: Value,
+}
+
+/// Puts back what a template said before admission.
+pub(crate) fn unpin(template: &mut Value, original: Option<&Value>) {
+    let ours = [names::JOB_UID_LABEL, names::ATTEMPT_LABEL, names::POD_SET_LABEL];
+    object_at(template, &["metadata", "labels"]).retain(|key, _| !ours.contains(&key.as_str()));
+    let spec = object_at(template, &["spec"]);
+    for field in ["nodeSelector", "affinity", "tolerations", "schedulingGates"] {
+        match original.and_then(|original| original.get(field)) {
+            Some(value) => spec.insert(field.to_owned(), value.clone()),
+            None => spec.remove(field),
+        };
     }
 }
 
@@ -94,5 +122,27 @@ mod tests {
             },
         });
         assert_eq!(template, expected);
+    }
+
+    #[test]
+    fn unpinning_undoes_every_placement() {
+        let written = json!({
+            "metadata": {"labels": {"app": "a"}},
+            "spec": {"containers": [{"name": "a"}], "nodeSelector": {"os": "linux"}, "affinity": {"podAffinity": {}}},
+        });
+        let original = json!(Scheduling::deserialize(&written["spec"]).unwrap());
+        for pin in [Pin::Node("n1".into()), Pin::Gate] {
+            let mut template = written.clone();
+            Placement {
+                labels: vec![(names::JOB_UID_LABEL, "u".into())],
+                node_selector: [("pool".into(), "spot".into())].into(),
+                tolerations: vec![json!({"key": "spot"})],
+                pin: Some(pin),
+            }
+            .apply(&mut template);
+            assert_ne!(template, written);
+            unpin(&mut template, Some(&original));
+            assert_eq!(template, written);
+        }
     }
 }

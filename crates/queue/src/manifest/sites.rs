@@ -62,9 +62,7 @@ pub(crate) fn sites_of(header: &Header, manifest: &Value) -> Result<Option<Vec<S
             vec![spec.site(spec.count("replicas")?.unwrap_or(1), None, pinning)?]
         }
         ("batch", "Job") => vec![job(&spec, 1)?],
-        ("jobset.x-k8s.io", "JobSet") => (spec.each("replicatedJobs"))
-            .map(|jobs| job(&jobs.at("template.spec"), jobs.count("replicas")?.unwrap_or(1)))
-            .collect::<Result<_, _>>()?,
+        ("jobset.x-k8s.io", "JobSet") => job_set(&root)?,
         ("kubeflow.org", "PyTorchJob") => ["Master", "Worker"]
             .into_iter()
             .map(|role| spec.at("pytorchReplicaSpecs").at(role))
@@ -87,6 +85,22 @@ fn job(spec: &Place<'_>, copies: u32) -> Result<Site, String> {
     spec.site(count, Some(completions.saturating_mul(copies)), Pinning::Template)
 }
 
+fn job_set(root: &Place<'_>) -> Result<Vec<Site>, String> {
+    const EXCLUSIVE: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
+    let is_exclusive =
+        |place: &Place<'_>| place.value().is_some_and(|it| it["metadata"]["annotations"][EXCLUSIVE].is_string());
+    let spec = root.at("spec");
+    let site = |jobs: Place<'_>| {
+        let site = job(&jobs.at("template.spec"), jobs.count("replicas")?.unwrap_or(1))?;
+        // The operator gives these pods affinities or volumes that their template does not show.
+        let has_a_say = is_exclusive(root)
+            || is_exclusive(&jobs.at("template"))
+            || spec.each("volumeClaimPolicies").next().is_some();
+        Ok(if has_a_say { Site { pinning: Pinning::Never, ..site } } else { site })
+    };
+    spec.each("replicatedJobs").map(site).collect()
+}
+
 fn ray(cluster: &Place<'_>) -> Result<Vec<Site>, String> {
     let mut sites = vec![cluster.at("headGroupSpec").site(1, None, Pinning::Gates)?];
     let autoscaling = cluster.at("enableInTreeAutoscaling");
@@ -100,6 +114,7 @@ fn ray(cluster: &Place<'_>) -> Result<Vec<Site>, String> {
                 group.field()
             ));
         }
+        let replicas = if group.at("suspend").value() == Some(&Value::Bool(true)) { 0 } else { replicas };
         let count = replicas.saturating_mul(group.count("numOfHosts")?.unwrap_or(1));
         sites.push(group.site(count, None, Pinning::Gates)?);
     }
@@ -227,6 +242,7 @@ mod tests {
         };
         assert_eq!(workers(false, json!({"replicas": 1, "minReplicas": 4})), Ok(4));
         assert_eq!(workers(false, json!({"replicas": 9, "maxReplicas": 2})), Ok(2));
+        assert_eq!(workers(false, json!({"replicas": 9, "suspend": true})), Ok(0));
         assert_eq!(workers(true, json!({"minReplicas": 3, "maxReplicas": 3})), Ok(3));
         let error = workers(true, json!({"replicas": 1, "minReplicas": 1, "maxReplicas": 5})).unwrap_err();
         assert!(

@@ -1,4 +1,4 @@
-//! What a wrapper creates and what that needs, whichever version described it.
+//! What a wrapper creates and what that needs, whichever version described it. An unwrapped job is one such object.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use roadstead_planner::PodSet;
 use serde_json::Value;
 
 use super::Wrapper;
+use crate::admission::Admission;
 use crate::attempt::{Attempt, Item};
 use crate::manifest::{Header, Name, Pinning, Site, derived_name};
 use crate::workload::Needs;
@@ -82,11 +83,27 @@ impl Object {
 }
 
 impl Contents {
+    /// One object that is a job by itself.
+    pub fn unwrapped(header: Header, manifest: Value, sites: Vec<Site>, defaults: &Defaults) -> Result<Self, String> {
+        let (Name::Given(name) | Name::Prefix(name)) = header.name.clone();
+        let mut contents = Contents::default();
+        contents.add(Object { header, name, manifest, sites }, Vec::new(), defaults)?;
+        Ok(contents)
+    }
+
+    /// Keeps the names of nodes out of the templates, for an object whose operator lets no affinity be added.
+    pub fn pin_by_gates(&mut self, admission: &Admission) {
+        // Work that joins a reservation is always pinned.
+        let has_joined = admission.allocation.reservation.is_some();
+        let templates = self.objects.iter_mut().flat_map(|(_, templates)| templates);
+        templates.filter(|it| has_joined || it.pinning != Pinning::Never).for_each(|it| it.pinning = Pinning::Gates);
+    }
+
     /// Adds an object. Pod sets that its author `declared` are counted in place of its templates' own.
     pub(super) fn add(&mut self, object: Object, declared: Vec<PodSet>, defaults: &Defaults) -> Result<(), String> {
         let first = self.pod_sets.len();
         if first + object.sites.len().max(declared.len()) > LIMIT {
-            return Err(format!("is past the limit of {LIMIT} pod sets in a wrapper"));
+            return Err(format!("is past the limit of {LIMIT} pod sets in a job"));
         }
         let (mut found, mut templates) = (Vec::new(), Vec::new());
         for (index, site) in object.sites.iter().enumerate() {
@@ -138,7 +155,7 @@ impl Contents {
         self.objects().map(item_of).collect()
     }
 
-    pub(super) fn pod_sets(&self) -> &[PodSet] {
+    pub fn pod_sets(&self) -> &[PodSet] {
         &self.pod_sets
     }
 
@@ -149,7 +166,7 @@ impl Contents {
     }
 
     /// The objects as an attempt creates them, and the configuration that must be there first.
-    pub(super) fn place(self, attempt: &Attempt<'_>) -> (Vec<(Item, Value)>, References) {
+    pub fn place(self, attempt: &Attempt<'_>) -> (Vec<(Item, Value)>, References) {
         let specs = self.objects.iter().flat_map(|(object, templates)| {
             templates.iter().filter_map(|template| object.manifest.pointer(&template.pointer)?.get("spec"))
         });

@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 pub(crate) use self::authority::{seal_of, templates_of};
 pub(crate) use self::components::{Components, NodeAlarms, SettingsStore};
-use self::contents::Contents;
+pub(crate) use self::contents::Contents;
 pub(crate) use self::mcad::Mcad;
 use crate::Queue;
 use crate::admission::{Stop, Then, reason};

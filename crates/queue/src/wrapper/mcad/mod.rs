@@ -193,8 +193,8 @@ impl Lifecycle for Mcad {
         self.write(turn, history).await.map(drop)
     }
 
-    fn suspends(&self) -> bool {
-        false
+    fn suspension(&self) -> Value {
+        json!({})
     }
 
     async fn wind_down(&self, attempt: &Attempt<'_>) -> Result<bool> {
