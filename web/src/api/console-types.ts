@@ -70,10 +70,13 @@ export type JobState = "Waiting" | "Starting" | "Running" | "Stopping" | "Unknow
 
 export interface JobRef extends Ref {
   kind?: JobKind;
+  /** One task of a sweep, in place of the whole. */
+  task?: number;
 }
 
 export interface Job {
-  metadata: Named & { uid: string; creationTimestamp: Time };
+  /** A task of a sweep may have no object, and then has only a name. */
+  metadata: Ref & { creationTimestamp?: Time };
   jobKind: JobKind;
   author?: string;
   queue?: string;
@@ -103,6 +106,27 @@ export interface Job {
   preemptedBy?: string;
   /** Only from `getJob`, and only while it waits. */
   explanation?: Explanation;
+  /** Once it has finished: how the pod ended that says most about it. */
+  ending?: { reason: string; exitCode?: number; pod: string; container: string; node?: string; hasLog: boolean };
+  /** Set on a sweep. Its requests and time limit are those of one task. */
+  sweep?: SweepProgress;
+  /** Set on a task of a sweep. */
+  task?: { sweep: string; index: number };
+}
+
+/** The tasks that no count covers have not been queued yet. */
+export interface SweepProgress {
+  tasks: number;
+  succeeded: number;
+  failed: number;
+  running: number;
+  waiting: number;
+  /** How many may wait or run at once. */
+  limit: number;
+  suspended: boolean;
+  clusters: string[];
+  /** By cause, and only from `getJob`. `indexes` are ranges, such as `1,4-6`. */
+  failures?: { reason: string; exitCode?: number; count: number; indexes: string }[];
 }
 
 export interface Shortfall {
@@ -242,6 +266,33 @@ export interface Reservation extends Named {
   repeats?: "Day" | "Week";
   cluster?: string;
   queue?: string;
+}
+
+export type Dimension = "group" | "user" | "cluster" | "flavor" | "kind" | "day" | "month";
+
+/** `since` and `until` are dates in UTC, and both are included. */
+export interface UsageQuery {
+  namespace?: string;
+  by: Dimension[];
+  since?: string;
+  until?: string;
+}
+
+/** Requests times hours, by resource name. Bytes count in GiB. */
+export type Hours = Record<string, number>;
+
+export interface UsageReport {
+  by: Dimension[];
+  /** These reach further than was asked where only a whole month's total is left. */
+  since: string;
+  until: string;
+  /** If not, the rows hold only the groups that the person may see. */
+  allGroups: boolean;
+  /** Each has the fields that the report is `by`. What used nothing has no row. */
+  rows: (Partial<Record<Dimension, string>> & { hours: Hours })[];
+  total: Hours;
+  /** The clusters whose latest use is missing, each with the time up to which it is known. */
+  behind: Record<string, Time>;
 }
 
 export interface Schedule extends Named {

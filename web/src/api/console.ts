@@ -43,11 +43,12 @@ export const getJobs = (query: Api.JobQuery, signal?: Signal) => get<Api.JobPage
 
 /** One job, with why it waits. */
 export const getJob = (job: Api.JobRef, signal?: Signal) =>
-  get<Api.Job>(pathOf("jobs", job), { kind: job.kind }, signal);
+  get<Api.Job>(pathOf("jobs", job), { kind: job.kind, task: job.task }, signal);
 
 /** A job's log, piece by piece. With several pods, each line is led by its pod's name. */
 export async function* readLog(job: Api.JobRef, options: Api.LogOptions, signal?: Signal): AsyncGenerator<string> {
-  const { body } = await sendAsUser(`${pathOf("jobs", job)}/log`, { query: { kind: job.kind, ...options }, signal });
+  const query = { kind: job.kind, task: job.task, ...options };
+  const { body } = await sendAsUser(`${pathOf("jobs", job)}/log`, { query, signal });
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
   try {
     for (let piece = await reader?.read(); piece && !piece.done; piece = await reader?.read()) yield piece.value;
@@ -77,10 +78,13 @@ export async function book(booking: Api.Booking): Promise<Api.Fit> {
 
 export const cancelReservation = (reservation: Api.Ref) => remove("reservations", reservation);
 
+export const getUsage = (query: Api.UsageQuery, signal?: Signal) => get<Api.UsageReport>("usage", query, signal);
+
 export const getSchedules = (namespace?: string, signal?: Signal) =>
   get<Api.Schedule[]>("schedules", { namespace }, signal);
 
-export const runScheduleNow = (schedule: Api.Named) => change(`${pathOf("schedules", schedule)}/run`, { method: "POST" });
+export const runScheduleNow = (schedule: Api.Named) =>
+  change(`${pathOf("schedules", schedule)}/run`, { method: "POST" });
 
 export const getBastions = (namespace?: string, signal?: Signal) =>
   get<Api.Bastion[]>("bastions", { namespace }, signal);
