@@ -1,4 +1,4 @@
-//! Takes the ConfigMaps and Secrets that a job's pods name along to its member.
+//! Takes the ConfigMaps, Secrets and headless Service that a job's pods name along to its member.
 //!
 //! A copy keeps its name, so all the jobs of a namespace that use it share it. Each one's anchor is an owner, and
 //! Kubernetes deletes the copy with the last of them. An object that the member has of its own always wins.
@@ -7,6 +7,7 @@
 //! Secret's data. Nothing here logs an object or puts its content in an error.
 
 mod references;
+mod service;
 
 use std::hash::{BuildHasher as _, RandomState};
 
@@ -25,16 +26,16 @@ use crate::{Cluster, Fleet};
 /// Tells a shared copy from the objects that belong to one job, which carry the hub's label too.
 const COPY_LABEL: &str = "roadstead.dev/copy";
 const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
-const CONTENT: [&str; 3] = ["type", "data", "binaryData"];
+const CONTENT: [&str; 4] = ["type", "data", "binaryData", "spec"];
 /// Our own writers take turns, so only the garbage collector and people can cause a conflict.
 const TRIES: usize = 8;
 
-/// Why a ConfigMap or Secret could not go along.
+/// Why an object could not go along.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the fields of each variant are those of its message")]
 pub enum FollowError {
     /// A pod cannot start without it, and it is nowhere.
-    #[error("{kind} `{namespace}/{name}` exists neither on the hub nor on `{cluster}`; create it, or mark it optional")]
+    #[error("{kind} `{namespace}/{name}` exists neither on the hub nor on `{cluster}`; {}", .kind.remedy())]
     Missing { kind: ConfigKind, namespace: String, name: String, cluster: ClusterName },
     /// It is a credential for the hub.
     #[error(
@@ -144,13 +145,18 @@ impl Copy<'_> {
         let resource = &match self.kind {
             ConfigKind::ConfigMap => Resource::CONFIG_MAPS,
             ConfigKind::Secret => Resource::SECRETS,
+            ConfigKind::Service => Resource::SERVICES,
         };
         let (member, key) = (self.member, &self.key);
         let read = async |connection: &Connection| {
             let object = connection.get_opt(resource, key).await?;
             Ok::<_, ApiError>(object.map(|object| object.parse::<Value>()).transpose()?)
         };
-        let (original, present) = tokio::try_join!(read(self.fleet.hub_connection()), read(member))?;
+        let (mut original, mut present) = tokio::try_join!(read(self.fleet.hub_connection()), read(member))?;
+        if self.kind == ConfigKind::Service {
+            original = original.filter(service::is_headless);
+            original.iter_mut().chain(&mut present).for_each(service::make_portable);
+        }
         *is_token = original.as_ref().is_some_and(|original| original["type"] == TOKEN_TYPE);
 
         let step = decide(original.filter(|_| !*is_token), present, self.anchor, self.fleet.hub_id());

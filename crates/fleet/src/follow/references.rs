@@ -36,13 +36,25 @@ const IN_VOLUME: &[Place] = &[
     (Secret, "/storageos/secretRef", "name"),
 ];
 
-/// The two kinds of object that go along with a job.
+/// The kinds of object that go along with a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ConfigKind {
     /// A `v1` ConfigMap.
     ConfigMap,
     /// A `v1` Secret.
     Secret,
+    /// A `v1` Service that is headless.
+    Service,
+}
+
+impl ConfigKind {
+    /// What the author of a job can do about one that is missing.
+    pub(super) fn remedy(self) -> &'static str {
+        match self {
+            ConfigMap | Secret => "create it, or mark it optional",
+            ConfigKind::Service => "create it, or take `subdomain` out of the pod template",
+        }
+    }
 }
 
 impl fmt::Display for ConfigKind {
@@ -50,6 +62,7 @@ impl fmt::Display for ConfigKind {
         formatter.write_str(match self {
             ConfigMap => "ConfigMap",
             Secret => "Secret",
+            ConfigKind::Service => "headless Service",
         })
     }
 }
@@ -74,6 +87,11 @@ impl References {
         }
         references.exclude(ConfigMap, CLUSTER_AUTHORITY);
         references
+    }
+
+    /// Adds the headless Service under which the pods find each other.
+    pub fn add_service(&mut self, name: &str) {
+        self.0.insert((ConfigKind::Service, name.to_owned()), Need::Required);
     }
 
     /// Leaves out an object that the caller creates itself.

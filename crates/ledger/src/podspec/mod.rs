@@ -110,7 +110,7 @@ pub struct PodSpec {
     #[serde(deserialize_with = "or_default")]
     runtime_class_name: String,
     #[serde(deserialize_with = "or_default")]
-    resource_claims: Vec<IgnoredAny>,
+    resource_claims: Vec<ResourceClaim>,
     #[serde(deserialize_with = "or_default")]
     volumes: Vec<Volume>,
 }
@@ -122,6 +122,12 @@ struct Volume {
     ephemeral: Option<IgnoredAny>,
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ResourceClaim {
+    name: String,
+}
+
 impl PodTemplate {
     /// Reads a template. A value of the wrong type is reported with its field.
     pub fn from_value(value: &Value) -> Result<Self, SpecError> {
@@ -130,6 +136,7 @@ impl PodTemplate {
 
     /// `count` pods of this template, in a namespace whose LimitRanges give `defaults`.
     pub fn pod_set(&self, count: u32, defaults: &Defaults) -> Result<PodSet, SpecError> {
+        self.spec.refuse_claims()?;
         let size = self.spec.footprint().size(Source::Template(defaults))?;
         Ok(PodSet { count, requests: size.requests, limits: size.limits, constraints: self.constraints()? })
     }
@@ -183,8 +190,17 @@ impl PodSpec {
         matches!(self.scheduler_name.as_str(), "" | DEFAULT_SCHEDULER)
             && self.node_name.is_empty()
             && self.runtime_class_name.is_empty()
-            && self.resource_claims.is_empty()
             && self.volumes.iter().all(|volume| volume.persistent_volume_claim.is_none() && volume.ephemeral.is_none())
+    }
+
+    /// Fails if its pods get devices by dynamic resource allocation. They would count as needing none.
+    pub fn refuse_claims(&self) -> Result<(), SpecError> {
+        let Some(ResourceClaim { name }) = self.resource_claims.first() else { return Ok(()) };
+        let problem = format!(
+            "the claim `{name}` cannot be counted, since dynamic resource claims are not supported; \
+             request the devices as a resource, such as `nvidia.com/gpu`"
+        );
+        Err(SpecError { field: "spec.resourceClaims".to_owned(), problem })
     }
 
     fn footprint(&self) -> Footprint<'_> {

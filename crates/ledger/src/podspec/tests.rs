@@ -144,13 +144,20 @@ fn pods_are_pinned_only_when_the_planner_knows_all_that_decides_their_node() {
         (json!({"schedulerName": "volcano"}), false),
         (json!({"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}), false),
         (json!({"volumes": [{"ephemeral": {}}]}), false),
-        (json!({"resourceClaims": [{"name": "gpu"}]}), false),
         (json!({"runtimeClassName": "kata"}), false),
         (json!({"nodeName": "a"}), false),
     ];
     for (spec, expected) in cases {
         assert_eq!(template(spec.clone()).spec.is_pinnable(), expected, "{spec}");
     }
+}
+
+#[test]
+fn a_resource_claim_is_refused_by_its_name() {
+    let counted = |claims| template(json!({"resourceClaims": claims})).pod_set(1, &Defaults::default());
+    let error = counted(json!([{"name": "gpu", "resourceClaimTemplateName": "one-gpu"}])).unwrap_err().to_string();
+    assert!(error.starts_with("`spec.resourceClaims`: the claim `gpu` cannot be counted"), "{error}");
+    assert!(counted(json!([])).is_ok() && counted(json!(null)).is_ok());
 }
 
 #[test]

@@ -35,6 +35,7 @@ impl From<ConfigKind> for Kind {
         match kind {
             ConfigKind::ConfigMap => Self::ConfigMap,
             ConfigKind::Secret => Self::Secret,
+            ConfigKind::Service => Self::Service,
         }
     }
 }

@@ -9,6 +9,7 @@ use roadstead_api::admiralty::keys::{
 use roadstead_api::duration;
 use roadstead_api::names::{CLUSTER_SELECTOR_ANNOTATION, FAILOVER_AFTER_ANNOTATION, JOB_UID_LABEL, RESERVATION_LABEL};
 use roadstead_ledger::pinning::{extend_list, object_at};
+use roadstead_ledger::podspec::PodTemplate;
 use roadstead_planner::LabelSelector;
 use serde_json::{Value, json};
 
@@ -32,6 +33,9 @@ pub(crate) fn elect(pod: &mut Value, finalizers: &[&str]) -> Result<Option<&'sta
         return Ok(Some(reason));
     }
     check(metadata)?;
+    if let Ok(template) = PodTemplate::from_value(pod) {
+        template.spec.refuse_claims().map_err(|error| format!("the pod cannot be offloaded: {error}"))?;
+    }
     if pod["spec"]["schedulerName"] != PROXY_SCHEDULER {
         let (given, manifest) = (proxy_constraints(pod)?, manifest(pod));
         let annotations = object_at(pod, &["metadata", "annotations"]);

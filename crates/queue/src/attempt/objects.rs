@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use roadstead_api::names;
+use roadstead_fleet::Cluster;
 use roadstead_fleet::anchor::{Anchor, AnchorSpec};
 use roadstead_fleet::follow::{References, follow};
 use roadstead_runtime::{ApiError, ObjectKey, Propagation, Raw, Resource};
@@ -51,12 +52,20 @@ pub(crate) enum Refusal {
     /// It has been tried for long enough, and fails each time.
     #[error("{0}")]
     Failing(String),
-    /// A ConfigMap or Secret that the pods need does not exist.
+    /// A ConfigMap, Secret or headless Service that the pods need does not exist.
     #[error("{0}")]
     MissingConfiguration(String),
 }
 
 impl Refusal {
+    /// The hub took the original, so what a member finds invalid in a copy is that member's own affair.
+    pub fn of_a_copy(self, cluster: &Cluster) -> Refusal {
+        match self {
+            Refusal::Invalid(message) if !cluster.is_hub() => Refusal::Unsuitable(message),
+            refusal => refusal,
+        }
+    }
+
     /// How the attempt ends, unless its kind has a rule of its own.
     pub fn stop(&self) -> Stop {
         let (then, reason) = match self {
@@ -288,6 +297,11 @@ impl Attempt<'_> {
     /// Shows the answer to a write on one of the attempt's objects at once.
     pub fn assume(&self, resource: &Resource, written: &Raw) {
         self.turn.queue.objects.assume(self.cluster_name(), resource, written);
+    }
+
+    /// Whether a copy made here has another name than its job, and the webhook can make up for that in its pods.
+    pub fn is_known_by_another_name(&self) -> bool {
+        self.cluster.is_hub() && self.turn.queue.authority.is_some()
     }
 
     pub fn key_of(&self, item: &Item) -> ObjectKey {

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 
 use super::{Job, deadline_seconds, status};
 use crate::admission::{Admission, Stop, Then};
-use crate::attempt::{Attempt, Item, Refusal};
+use crate::attempt::{Attempt, Item};
 use crate::lifecycle::{Lifecycle, Why};
-use crate::manifest::{derived_name, object_at};
+use crate::manifest::{add_labels, derived_name, object_at};
 use crate::turn::{Turn, Write};
 
 pub(crate) struct Copied(pub Job);
@@ -120,14 +120,15 @@ async fn start(job: &Job, attempt: &Attempt<'_>, item: &Item, hub: &JobStatus) -
     copy["spec"]["suspend"] = has_progress.into();
     copy["spec"]["activeDeadlineSeconds"] = deadline_seconds(turn, attempt.admission).into();
     attempt.admission.placement(turn.queue, Some(0), job.pinning).apply(&mut copy["spec"]["template"]);
-    let need = References::of_pod_specs([&copy["spec"]["template"]["spec"]]);
+    let mut need = References::of_pod_specs([&copy["spec"]["template"]["spec"]]);
+    if let Some(service) = peer_service(&copy) {
+        need.add_service(service);
+        if attempt.is_known_by_another_name() {
+            add_labels(&mut copy["spec"]["template"], [(names::KNOWN_AS_LABEL, raw.name())]);
+        }
+    }
     if let Err(refusal) = attempt.deploy(vec![(item.clone(), copy)], &need, attempt.start_timeout()).await? {
-        // The hub took the same Job, so what a member finds invalid is that member's own affair.
-        let refusal = match refusal {
-            Refusal::Invalid(message) if !attempt.cluster.is_hub() => Refusal::Unsuitable(message),
-            refusal => refusal,
-        };
-        return Ok(Start::Refused(refusal.stop()));
+        return Ok(Start::Refused(refusal.of_a_copy(&attempt.cluster).stop()));
     }
     if has_progress && let Some(copy) = attempt.find(item).await?.filter(|copy| copy.is_suspended) {
         let progress = json!({"metadata": {"uid": copy.uid}, "status": {
@@ -141,6 +142,12 @@ async fn start(job: &Job, attempt: &Attempt<'_>, item: &Item, hub: &JobStatus) -
         set_suspend(attempt, item, &copy.uid, false).await?;
     }
     Ok(Start::Created)
+}
+
+/// The headless Service under which the pods of an Indexed Job find each other.
+fn peer_service(job: &Value) -> Option<&str> {
+    let subdomain = job["spec"]["template"]["spec"]["subdomain"].as_str();
+    subdomain.filter(|name| !name.is_empty() && job["spec"]["completionMode"] == "Indexed")
 }
 
 async fn set_suspend(attempt: &Attempt<'_>, item: &Item, uid: &str, suspend: bool) -> Result<()> {

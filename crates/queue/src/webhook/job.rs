@@ -1,6 +1,8 @@
 //! The hooks on Jobs.
 
 use roadstead_api::names;
+use roadstead_api::training::is_part_of_a_job;
+use roadstead_ledger::podspec::PodTemplate;
 use serde_json::Value;
 
 use super::{Review, Verdict};
@@ -15,13 +17,16 @@ pub(super) fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
     let manager = review.object["spec"]["managedBy"].as_str().map(str::to_owned);
     let is_anothers =
         manager.as_deref().is_some_and(|by| ![names::MANAGED_BY_QUEUE, names::MANAGED_BY_JOB_CONTROLLER].contains(&by));
-    if is_anothers || queue.ledger.kueue_is_installed() {
+    if is_anothers || is_part_of_a_job(&review.object) || queue.ledger.kueue_is_installed() {
         return Ok(());
     }
-    if !is_part_of_something(review) {
+    if !review.is_part_of_something() {
         review.use_default_queue(queue);
     }
     if review.queue_name(queue).is_some() {
+        if let Ok(template) = PodTemplate::from_value(&review.object["spec"]["template"]) {
+            template.spec.refuse_claims().map_err(|error| format!("in `spec.template`, {error}"))?;
+        }
         review.stamp_author(queue)?;
         review.suspend();
         review.warn_of_wishes();
@@ -34,15 +39,13 @@ pub(super) fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
     Ok(())
 }
 
-/// A Job made by a JobSet or the like is its owner's business. A CronJob only starts Jobs, and is no such owner.
-fn is_part_of_something(review: &Review) -> bool {
-    let mut owners = review.object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-    owners.any(|owner| owner["controller"] == true && owner["kind"] != "CronJob")
-}
-
 pub(super) fn validate(queue: &Queue, review: &Review) -> Verdict {
     let manager = review.object["spec"]["managedBy"].as_str().unwrap_or(names::MANAGED_BY_JOB_CONTROLLER);
-    review.guard_state()?;
+    match (review.old.as_ref().is_some_and(is_part_of_a_job), is_part_of_a_job(&review.object)) {
+        (true, true) if !review.is_admitted() => return Ok(()),
+        (false, true) => return Err("a queued Job cannot become a part of another job".to_owned()),
+        _ => review.guard_state()?,
+    }
     if queue.ledger.kueue_is_installed()
         || ![names::MANAGED_BY_QUEUE, names::MANAGED_BY_JOB_CONTROLLER].contains(&manager)
     {

@@ -3,8 +3,10 @@
 //! The hooks fail closed for what is meant for the queue, so nothing slips past quota while Roadstead is down. They are
 //! not called, or fail open, for everything else. Roadstead's own updates skip them, so an admission is one round trip.
 
+mod host_names;
 mod job;
 mod kueue;
+mod training;
 mod wrapper;
 
 use std::sync::Arc;
@@ -19,7 +21,8 @@ use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use roadstead_access::{Authors, Identity};
 use roadstead_api::names::{self, DEFAULT_QUEUE};
-use roadstead_runtime::{FailurePolicy, Hook, HookKind};
+use roadstead_api::training::Framework;
+use roadstead_runtime::{FailurePolicy, Hook, HookKind, Resource};
 use serde_json::{Value, json};
 
 pub use self::kueue::{CONVERSION_PATH, conversion_rights, serve_v1beta1};
@@ -30,26 +33,21 @@ use crate::workload::Kind;
 
 const MUTATE_JOB: &str = "/mutate-batch-v1-job";
 const VALIDATE_JOB: &str = "/validate-batch-v1-job";
+const MUTATE_TRAINING: &str = "/mutate-training";
+const VALIDATE_TRAINING: &str = "/validate-training";
+const MUTATE_HOST_NAME: &str = "/mutate-host-name";
 const MUTATE_WRAPPER: &str = "/mutate-workload-codeflare-dev-v1beta2-appwrapper";
 const VALIDATE_WRAPPER: &str = "/validate-workload-codeflare-dev-v1beta2-appwrapper";
 
 /// The hooks to register, for a controller that the hub knows as `username`.
 pub fn hooks(username: &str) -> Vec<Hook> {
     let rules = |kinds: &[Kind], operations: &[&str]| -> Vec<RuleWithOperations> {
-        let rule = |kind: &Kind| RuleWithOperations {
-            api_groups: Some(vec![kind.resource().group.into()]),
-            api_versions: Some(vec!["*".to_owned()]),
-            resources: Some(vec![kind.resource().plural.into()]),
-            operations: Some(operations.iter().map(|&operation| operation.to_owned()).collect()),
-            scope: Some("Namespaced".to_owned()),
-        };
-        kinds.iter().map(rule).collect()
+        // A wrapper is read at whichever version it comes in. The API server converts the others.
+        let any_version = |kind: &Kind| Resource { version: "*".into(), ..kind.resource() };
+        let resources = kinds.iter().map(|kind| if kind.is_wrapper() { any_version(kind) } else { kind.resource() });
+        resources.map(|resource| rule(resource, operations)).collect()
     };
-    let with_queue_label = |operator: &str| {
-        let requirement =
-            LabelSelectorRequirement { key: names::QUEUE_NAME_LABEL.into(), operator: operator.into(), values: None };
-        Some(LabelSelector { match_expressions: Some(vec![requirement]), match_labels: None })
-    };
+    let with_queue_label = |operator| with_label(names::QUEUE_NAME_LABEL, operator);
     let condition = |name: &str, expression: String| MatchCondition { name: name.to_owned(), expression };
     let not_ours = condition("not-roadstead", format!("request.userInfo.username != {}", json!(username)));
     let not_our_update =
@@ -66,26 +64,52 @@ pub fn hooks(username: &str) -> Vec<Hook> {
         match_conditions: vec![not_our_update.clone(), not_deleting.clone()],
         ..Hook::default()
     };
-    let (job, wrappers) = (&[Kind::Job], &[Kind::AppWrapper, Kind::LegacyAppWrapper]);
-    vec![
+    let by_label = |name: &str, kinds: &[Kind], mutate, validate| {
+        vec![
+            Hook {
+                object_selector: with_queue_label("Exists"),
+                match_conditions: vec![not_our_update.clone(), needs_author.clone()],
+                ..hook(HookKind::Mutating, name, mutate, rules(kinds, &["CREATE", "UPDATE"]))
+            },
+            Hook {
+                object_selector: with_queue_label("DoesNotExist"),
+                match_conditions: vec![not_ours.clone()],
+                failure_policy: FailurePolicy::Ignore,
+                ..hook(HookKind::Mutating, &format!("unlabelled-{name}"), mutate, rules(kinds, &["CREATE"]))
+            },
+            Hook {
+                object_selector: with_queue_label("Exists"),
+                ..hook(HookKind::Validating, name, validate, rules(kinds, &["UPDATE"]))
+            },
+        ]
+    };
+    let wrappers = &[Kind::AppWrapper, Kind::LegacyAppWrapper];
+    let mut hooks = by_label("jobs", &[Kind::Job], MUTATE_JOB, VALIDATE_JOB);
+    hooks.extend(by_label("training", &Framework::ALL.map(Kind::Training), MUTATE_TRAINING, VALIDATE_TRAINING));
+    hooks.extend([
         Hook {
-            object_selector: with_queue_label("Exists"),
-            match_conditions: vec![not_our_update.clone(), needs_author],
-            ..hook(HookKind::Mutating, "jobs", MUTATE_JOB, rules(job, &["CREATE", "UPDATE"]))
-        },
-        Hook {
-            object_selector: with_queue_label("DoesNotExist"),
-            match_conditions: vec![not_ours],
-            failure_policy: FailurePolicy::Ignore,
-            ..hook(HookKind::Mutating, "unlabelled-jobs", MUTATE_JOB, rules(job, &["CREATE"]))
-        },
-        Hook {
-            object_selector: with_queue_label("Exists"),
-            ..hook(HookKind::Validating, "jobs", VALIDATE_JOB, rules(job, &["UPDATE"]))
+            object_selector: with_label(names::KNOWN_AS_LABEL, "Exists"),
+            ..hook(HookKind::Mutating, "host-names", MUTATE_HOST_NAME, vec![rule(Resource::PODS, &["CREATE"])])
         },
         hook(HookKind::Mutating, "appwrappers", MUTATE_WRAPPER, rules(wrappers, &["CREATE", "UPDATE"])),
         hook(HookKind::Validating, "appwrappers", VALIDATE_WRAPPER, rules(wrappers, &["CREATE", "UPDATE"])),
-    ]
+    ]);
+    hooks
+}
+
+fn rule(resource: Resource, operations: &[&str]) -> RuleWithOperations {
+    RuleWithOperations {
+        api_groups: Some(vec![resource.group.into()]),
+        api_versions: Some(vec![resource.version.into()]),
+        resources: Some(vec![resource.plural.into()]),
+        operations: Some(operations.iter().map(|&operation| operation.to_owned()).collect()),
+        scope: Some("Namespaced".to_owned()),
+    }
+}
+
+fn with_label(key: &str, operator: &str) -> Option<LabelSelector> {
+    let requirement = LabelSelectorRequirement { key: key.into(), operator: operator.into(), values: None };
+    Some(LabelSelector { match_expressions: Some(vec![requirement]), match_labels: None })
 }
 
 /// Serves the [`hooks`], and the conversion of Kueue's objects.
@@ -94,6 +118,9 @@ pub fn router(queue: Arc<Queue>) -> Router {
     Router::new()
         .route(MUTATE_JOB, route(Check::MutateJob))
         .route(VALIDATE_JOB, route(Check::ValidateJob))
+        .route(MUTATE_TRAINING, route(Check::MutateTraining))
+        .route(VALIDATE_TRAINING, route(Check::ValidateTraining))
+        .route(MUTATE_HOST_NAME, route(Check::MutateHostName))
         .route(MUTATE_WRAPPER, route(Check::MutateWrapper))
         .route(VALIDATE_WRAPPER, route(Check::ValidateWrapper))
         // A failure and not a refusal, so that the hook which fails open does.
@@ -106,6 +133,9 @@ pub fn router(queue: Arc<Queue>) -> Router {
 enum Check {
     MutateJob,
     ValidateJob,
+    MutateTraining,
+    ValidateTraining,
+    MutateHostName,
     MutateWrapper,
     ValidateWrapper,
 }
@@ -143,6 +173,12 @@ async fn answer(
         _ if !submitted.is_object() => Err("the request holds no object".to_owned()),
         Check::MutateJob => job::mutate(&queue, &mut review),
         Check::ValidateJob => job::validate(&queue, &review),
+        Check::MutateTraining => training::mutate(&queue, &mut review),
+        Check::ValidateTraining => training::validate(&queue, &review),
+        Check::MutateHostName => {
+            host_names::restore(&mut review.object);
+            Ok(())
+        }
         Check::MutateWrapper => wrapper::mutate(&queue, &mut review).await,
         Check::ValidateWrapper => wrapper::validate(&queue, &mut review),
     };
@@ -157,7 +193,7 @@ async fn answer(
 }
 
 /// The annotations in which the queue keeps its state.
-const STATE: [&str; 2] = [names::ADMISSION_ANNOTATION, names::REQUEUE_ANNOTATION];
+const STATE: [&str; 3] = [names::ADMISSION_ANNOTATION, names::CONDITION_ANNOTATION, names::REQUEUE_ANNOTATION];
 
 impl Review {
     fn label(&self, key: &str) -> Option<&str> {
@@ -188,6 +224,12 @@ impl Review {
         let is_queued = |object: &Value| object["metadata"]["labels"][names::QUEUE_NAME_LABEL].is_string();
         let old = self.old.as_ref().filter(|old| is_queued(old) || !is_queued(&self.object));
         authority.authors.stamp(&self.user, &mut self.object, old)
+    }
+
+    /// What another workload makes is its owner's business. A CronJob only starts jobs, and is no such owner.
+    fn is_part_of_something(&self) -> bool {
+        let mut owners = self.object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        owners.any(|owner| owner["controller"] == true && owner["kind"] != "CronJob" && owner["kind"] != "RayCronJob")
     }
 
     /// Puts a new job that names no queue into the namespace's `default` one, if there is one.
@@ -242,8 +284,16 @@ impl Review {
 
     /// Refuses to let anyone but the queue resume a queued job.
     fn guard_suspension(&self) -> Verdict {
-        let was_suspended = self.old.as_ref().is_some_and(|old| old["spec"]["suspend"] == true);
-        if was_suspended && self.object["spec"]["suspend"] != true && self.label(names::QUEUE_NAME_LABEL).is_some() {
+        self.guard_suspension_in(&["spec"])
+    }
+
+    /// The same, for a kind whose `suspend` is in the object at `path`.
+    fn guard_suspension_in(&self, path: &[&str]) -> Verdict {
+        let is_suspended = |job: &Value| path.iter().fold(job, |value, step| &value[*step])["suspend"] == true;
+        if self.old.as_ref().is_some_and(is_suspended)
+            && !is_suspended(&self.object)
+            && self.label(names::QUEUE_NAME_LABEL).is_some()
+        {
             return Err("a queued job is resumed by being admitted; `roadstead why` says what it waits for".to_owned());
         }
         Ok(())
