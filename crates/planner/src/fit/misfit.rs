@@ -20,7 +20,7 @@ pub fn describe(view: &View, gang: Gang) -> Option<Misfit> {
     let mut eligible = Vec::new();
     let mut short_nodes = Vec::new();
     for (id, node) in view.site.nodes.iter() {
-        let rule = kind.rules.objection(node).unwrap_or_else(|| {
+        let rule = kind.rules.objection(view.id, node).unwrap_or_else(|| {
             eligible.push(id);
             let short: Vec<_> =
                 needs().filter_map(|(name, amount)| Shortfall::of(name, amount, free(id, name))).collect();

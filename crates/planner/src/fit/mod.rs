@@ -150,7 +150,7 @@ impl<'a> View<'a> {
     }
 
     fn vacancies_on(&self, node: NodeId, Applicant { kind, request, allowed }: &Applicant) -> u32 {
-        let accepts = || self.site.nodes.get(node).is_some_and(|node| kind.rules.accepts(node));
+        let accepts = || self.site.nodes.get(node).is_some_and(|node| kind.rules.accepts(self.id, node));
         let is_allowed = allowed.map_or_else(accepts, |allowed| allowed.contains(node));
         if is_allowed { kind.vacancies(request, |column| self.free(node, column)) } else { 0 }
     }

@@ -1,6 +1,7 @@
-//! The rules between pods, as kube-scheduler applies them: host ports, affinity, anti-affinity and topology spread.
+//! The rules between pods: host ports, affinity, anti-affinity and topology spread, as kube-scheduler applies them,
+//! and the access modes of the volume claims that they share.
 //!
-//! All four have one form. A rule divides the nodes into domains, counts certain pods in each, and from the count in
+//! All have one form. A rule divides the nodes into domains, counts certain pods in each, and from the count in
 //! a node's domain says how many more pods of one set may go there.
 
 use std::collections::BTreeMap;
@@ -9,7 +10,8 @@ use std::sync::Arc;
 use super::{Gang, View};
 use crate::fleet::{Domains, NodeId, Nodes, Resident, Scope};
 use crate::{
-    Constraints, HostPort, InclusionPolicy, Labels, Node, NodeRule, PodAffinityTerm, TopologySpread, WhenUnsatisfiable,
+    Constraints, HostPort, InclusionPolicy, Labels, Node, NodeRule, PodAffinityTerm, Sharing, TopologySpread,
+    WhenUnsatisfiable,
 };
 
 /// The rules that bear on one job on one cluster, with their counts as its pods are placed.
@@ -30,6 +32,8 @@ struct Rule {
     total: i64,
     /// The lowest count. It is kept only for [`Kind::Spread`].
     least: i64,
+    /// The claim that [`Kind::OneNode`] and [`Kind::OnePod`] are about.
+    claim: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,6 +41,8 @@ enum Kind {
     Port,
     Apart,
     Near,
+    OneNode,
+    OnePod,
     Spread { max_skew: i64, has_enough_domains: bool },
 }
 
@@ -58,6 +64,7 @@ impl Neighbours {
             builder.ports(set, &spec.constraints.host_ports);
             spec.constraints.pod_anti_affinity.iter().for_each(|term| builder.anti_affinity(set, term));
             builder.repulsion(set);
+            spec.constraints.claims().for_each(|claim| builder.sharing(set, claim));
             // These two can be satisfied by other pods, so an emptied cluster is no test of them.
             if !view.is_empty {
                 builder.affinity(set, &spec.constraints.pod_affinity);
@@ -94,6 +101,8 @@ impl Neighbours {
             Kind::Port => NodeRule::HostPort,
             Kind::Apart => NodeRule::PodAntiAffinity,
             Kind::Near => NodeRule::PodAffinity,
+            Kind::OneNode => NodeRule::VolumeElsewhere(rule.claim.clone()),
+            Kind::OnePod => NodeRule::VolumeTaken(rule.claim.clone()),
             Kind::Spread { .. } => NodeRule::TopologySpread,
         })
     }
@@ -113,7 +122,8 @@ impl Neighbours {
 
     /// If pods of `set` draw others of the job to them, a test for the nodes that are as near as `node`.
     pub fn surroundings(&self, set: usize, node: NodeId) -> Option<impl Fn(NodeId) -> bool> {
-        let rule = self.rules.iter().find(|rule| rule.kind == Kind::Near && rule.counted[set])?;
+        let rule =
+            self.rules.iter().find(|rule| matches!(rule.kind, Kind::Near | Kind::OneNode) && rule.counted[set])?;
         Some(move |other: NodeId| rule.domains.of(other) == rule.domains.of(node))
     }
 
@@ -135,6 +145,8 @@ impl Neighbours {
                 let is_first = || self.of(rule.set).all(|rule| rule.kind != Kind::Near || rule.total == 0);
                 all_if(count > 0 || (counts_itself && is_first()))
             }
+            Kind::OneNode => all_if(count > 0 || rule.total == 0),
+            Kind::OnePod => u32::from(rule.total == 0),
             Kind::Spread { max_skew, .. } => match rule.least + max_skew - count {
                 headroom if counts_itself => headroom.clamp(0, u32::MAX.into()) as u32,
                 headroom => all_if(headroom >= 0),
@@ -175,6 +187,22 @@ impl<'a> Builder<'a> {
         let scope = Scope::Repelling(self.gang.namespace);
         self.view.count_residents(scope, |pod| clash(&pod.host_ports), |_, node, n| rule.count(node, n));
         self.rules.push(rule);
+    }
+
+    /// kube-scheduler does not look at `ReadWriteOnce`. A pod that it puts on a second node waits there for ever.
+    fn sharing(&mut self, set: usize, claim: &str) {
+        let namespace = self.gang.namespace;
+        let kind = match self.view.site.storage.claim(namespace, claim).map(|claim| claim.sharing) {
+            Some(Sharing::OneNode) => Kind::OneNode,
+            Some(Sharing::OnePod) => Kind::OnePod,
+            Some(Sharing::Any) | None => return,
+        };
+        let mut rule = self.rule(set, kind, self.nodes().divide(|node| Some(&node.name)).into());
+        rule.counted =
+            self.gang.demand.pod_sets.iter().map(|it| it.constraints.claims().any(|it| it == claim)).collect();
+        let mounts = |pod: &Resident| pod.namespace == namespace && pod.claims.iter().any(|it| it == claim);
+        self.view.count_residents(Scope::Namespace(namespace), mounts, |_, node, pods| rule.count(node, pods));
+        self.rules.push(Rule { claim: claim.to_owned(), ..rule });
     }
 
     fn anti_affinity(&mut self, set: usize, term: &PodAffinityTerm) {
@@ -244,7 +272,7 @@ impl<'a> Builder<'a> {
     /// A rule that counts nothing yet.
     fn rule(&self, set: usize, kind: Kind, domains: Arc<Domains>) -> Rule {
         let counted = vec![false; self.gang.demand.pod_sets.len()];
-        Rule { set, kind, counts: vec![0; domains.count], domains, counted, total: 0, least: 0 }
+        Rule { set, kind, counts: vec![0; domains.count], domains, counted, total: 0, least: 0, claim: String::new() }
     }
 
     fn nodes(&self) -> &'a Nodes {

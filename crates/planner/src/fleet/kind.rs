@@ -1,6 +1,7 @@
 //! The part of a pod's needs that can be judged from one node alone.
 
 use super::room::{Request, pods_in};
+use super::{Reach, SiteId};
 use crate::model::has_all;
 use crate::{
     Constraints, Flavor, Labels, Node, NodeRule, NodeSelector, PodSet, Resources, Taint, TaintEffect, Toleration,
@@ -24,6 +25,7 @@ pub struct NodeRules {
     affinity: Option<NodeSelector>,
     flavors: Vec<(String, Labels)>,
     tolerations: Vec<Toleration>,
+    volumes: Vec<Reach>,
 }
 
 impl PodKind {
@@ -39,8 +41,15 @@ impl PodKind {
                 affinity: rules.node_affinity.required.clone(),
                 flavors: with_labels.map(|(name, flavor)| ((*name).to_owned(), flavor.node_labels.clone())).collect(),
                 tolerations: rules.tolerations.iter().chain(added_tolerations).cloned().collect(),
+                volumes: Vec::new(),
             },
         }
+    }
+
+    /// The same, kept to the nodes that its volumes can reach.
+    pub fn within(mut self, volumes: Vec<Reach>) -> Self {
+        self.rules.volumes = volumes;
+        self
     }
 
     /// How many such pods a node that passes the rules can take, given what is `free` on it by column.
@@ -50,13 +59,16 @@ impl PodKind {
 }
 
 impl NodeRules {
-    /// Whether such a pod may run on `node`.
-    pub fn accepts(&self, node: &Node) -> bool {
-        node.is_usable() && self.barring_taint(node).is_none() && self.selects(node)
+    /// Whether such a pod may run on `node`, which is one of `site`.
+    pub fn accepts(&self, site: SiteId, node: &Node) -> bool {
+        node.is_usable()
+            && self.barring_taint(node).is_none()
+            && self.selects(node)
+            && self.out_of_reach(site, node).is_none()
     }
 
     /// The first rule that keeps such a pod off `node`.
-    pub fn objection(&self, node: &Node) -> Option<NodeRule> {
+    pub fn objection(&self, site: SiteId, node: &Node) -> Option<NodeRule> {
         Some(if !node.ready {
             NodeRule::NotReady
         } else if node.cordoned {
@@ -67,6 +79,8 @@ impl NodeRules {
             NodeRule::NodeAffinity
         } else if let Some(flavor) = self.mismatched_flavor(node) {
             NodeRule::Flavor(flavor.to_owned())
+        } else if let Some(reach) = self.out_of_reach(site, node) {
+            reach.rule.clone()
         } else {
             NodeRule::Taint(self.barring_taint(node)?.key.clone())
         })
@@ -89,6 +103,10 @@ impl NodeRules {
 
     fn has_affinity_for(&self, node: &Node) -> bool {
         self.affinity.as_ref().is_none_or(|affinity| affinity.matches(&node.name, &node.labels))
+    }
+
+    fn out_of_reach(&self, site: SiteId, node: &Node) -> Option<&Reach> {
+        self.volumes.iter().find(|reach| reach.site == site && !reach.nodes.matches(&node.name, &node.labels))
     }
 
     fn mismatched_flavor(&self, node: &Node) -> Option<&str> {

@@ -8,6 +8,7 @@ pub mod room;
 mod sieves;
 mod site;
 mod stay;
+mod storage;
 mod tenancy;
 mod vacancies;
 
@@ -23,10 +24,11 @@ pub use self::occupancy::{NamespaceUse, Occupancy, Resident, Scope};
 pub use self::room::Room;
 pub use self::site::{BoundPod, Site};
 pub use self::stay::{Stay, gone_by, label};
+pub use self::storage::{Reach, Storage};
 pub use self::tenancy::{Footprint, SetTenancy, Tenancy};
 use self::vacancies::Vacancies;
 pub use self::vacancies::{KindId, Tracked};
-use crate::{ClusterFilter, ClusterName, Labels};
+use crate::{ClusterName, Demand, Labels};
 
 pub type SiteId = usize;
 pub type SiteSet = FixedBitSet;
@@ -113,9 +115,9 @@ impl Fleet {
     }
 
     /// The clusters that a job could run on if they had room.
-    pub fn usable_by(&self, namespace: &str, filter: &ClusterFilter) -> SiteSet {
+    pub fn usable_by(&self, namespace: &str, demand: &Demand) -> SiteSet {
         let mut usable = self.no_sites();
-        usable.extend((0..self.sites.len()).filter(|id| self[*id].exclusion(namespace, filter).is_none()));
+        usable.extend((0..self.sites.len()).filter(|id| self.exclusion(*id, namespace, demand).is_none()));
         usable
     }
 

@@ -44,6 +44,8 @@ pub struct Resident {
     pub labels: Labels,
     pub anti_affinity: Vec<PodAffinityTerm>,
     pub host_ports: Vec<HostPort>,
+    /// The volume claims that it mounts.
+    pub claims: Vec<String>,
     /// It is only promised to a preemptor, and may never come. Others make way for it, but cannot rely on it.
     pub is_tentative: bool,
 }

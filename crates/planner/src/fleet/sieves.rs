@@ -43,7 +43,8 @@ impl Sieves {
 
     pub fn passed(&self, id: SieveId, site: SiteId, nodes: &Nodes) -> &FixedBitSet {
         let Sieve { rules, passed } = &self.all[id];
-        passed[site].get_or_init(|| nodes.iter().filter(|(_, node)| rules.accepts(node)).map(|(id, _)| id).collect())
+        passed[site]
+            .get_or_init(|| nodes.iter().filter(|(_, node)| rules.accepts(site, node)).map(|(id, _)| id).collect())
     }
 
     /// Matches a node again that has come, changed or gone.
@@ -51,7 +52,7 @@ impl Sieves {
         for (_, Sieve { rules, passed }) in &mut self.all {
             if let Some(passed) = passed[site].get_mut() {
                 passed.grow(node + 1);
-                passed.set(node, nodes.get(node).is_some_and(|node| rules.accepts(node)));
+                passed.set(node, nodes.get(node).is_some_and(|node| rules.accepts(site, node)));
             }
         }
     }

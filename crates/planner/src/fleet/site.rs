@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::plots::Plot;
-use super::{Footprint, NodeId, Nodes, Occupancy, Resident, Room, SetTenancy, Stay, Tenancy, label};
+use super::{Footprint, NodeId, Nodes, Occupancy, Resident, Room, SetTenancy, Stay, Storage, Tenancy, label};
 use crate::intern::Interner;
 use crate::running::Hold;
 use crate::sums::Sums;
@@ -23,6 +23,7 @@ pub struct Site {
     pub access: HashMap<String, NamespaceAccess>,
     /// By namespace, then name.
     pub resource_quotas: HashMap<String, BTreeMap<String, ResourceQuota>>,
+    pub storage: Storage,
     pub nodes: Nodes,
     pub occupancy: Occupancy,
     /// What the tenants request in all.
@@ -72,6 +73,7 @@ impl Site {
             cluster: None,
             access: HashMap::new(),
             resource_quotas: HashMap::new(),
+            storage: Storage::default(),
             nodes: Nodes::default(),
             occupancy: Occupancy::default(),
             admitted: Sums::default(),
@@ -145,8 +147,19 @@ impl Site {
 
     /// Returns whether anything changed.
     pub fn put_pod(&mut self, pod: Pod) -> bool {
-        let Pod { namespace, name, node, requests, limits, labels, anti_affinity, host_ports, owner, reservation } =
-            pod;
+        let Pod {
+            namespace,
+            name,
+            node,
+            requests,
+            limits,
+            labels,
+            anti_affinity,
+            host_ports,
+            claims,
+            owner,
+            reservation,
+        } = pod;
         let pod = Arc::new(BoundPod {
             id: label(&namespace, &name).into(),
             joined: reservation.filter(|_| owner.is_none()).map(|name| label(&namespace, &name).into()),
@@ -157,6 +170,7 @@ impl Site {
                 labels,
                 anti_affinity,
                 host_ports,
+                claims,
                 is_tentative: false,
             }),
             owner,
@@ -182,6 +196,7 @@ impl Site {
         self.cluster = None;
         self.access.clear();
         self.resource_quotas.clear();
+        self.storage = Storage::default();
         std::mem::take(&mut self.pods).values().for_each(|pod| self.unbind(pod));
         let names: Vec<String> = self.nodes.iter().map(|(_, node)| node.name.clone()).collect();
         names.iter().for_each(|name| self.remove_node(name));
@@ -227,6 +242,7 @@ impl Site {
                 labels: spec.constraints.labels.clone(),
                 anti_affinity: spec.constraints.pod_anti_affinity.clone(),
                 host_ports: spec.constraints.host_ports.clone(),
+                claims: spec.constraints.claims().map(str::to_owned).collect(),
                 is_tentative: hold == Hold::Promised,
             });
             let planned = allocation.pod_sets.get(index).into_iter().flat_map(|set| &set.nodes);

@@ -98,6 +98,8 @@ pub struct Pod {
     pub anti_affinity: Vec<PodAffinityTerm>,
     /// The ports that it takes on the node.
     pub host_ports: Vec<HostPort>,
+    /// The volume claims that it mounts.
+    pub claims: Vec<String>,
     /// The job that it belongs to. While that job holds no allocation on this cluster, the pod is like any other.
     pub owner: Option<PodOwner>,
     /// The reservation of its namespace whose slots it fills. This is ignored on a pod that has an owner.

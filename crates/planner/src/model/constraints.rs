@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Volume;
 use super::selector::{LabelSelector, Labels, NodeSelector, NodeSelectorTerm, null_as_default};
 
 /// Everything in a pod template that decides where its pods may run.
@@ -24,9 +25,16 @@ pub struct Constraints {
     pub topology_spread: Vec<TopologySpread>,
     /// The ports that the pods take on their node.
     pub host_ports: Vec<HostPort>,
+    /// The persistent volumes that the pods mount.
+    pub volumes: Vec<Volume>,
 }
 
 impl Constraints {
+    /// The names of the volume claims that must exist already.
+    pub fn claims(&self) -> impl Iterator<Item = &str> {
+        self.volumes.iter().filter_map(Volume::claim)
+    }
+
     /// Whether an affinity, anti-affinity or spread rule reads the pod label `key`.
     pub fn mentions_label(&self, key: &str) -> bool {
         let selects = |selector: &Option<LabelSelector>| selector.as_ref().is_some_and(|it| it.mentions(key));

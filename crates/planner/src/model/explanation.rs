@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterName, JobKey, Reason};
+use super::{ClusterName, JobKey, Reason, VolumeFault};
 use crate::quantity;
 
 /// Everything that stands between a waiting job and its start.
@@ -119,6 +119,12 @@ pub enum Exclusion {
     /// It does not serve a kind that the job creates.
     #[error("it does not serve {0}")]
     KindNotServed(String),
+    /// The job returns to the cluster of this name.
+    #[error("the job returns to `{0}`, where it has written to its volumes")]
+    AwayFromData(ClusterName),
+    /// It cannot give the job one of its volumes.
+    #[error(transparent)]
+    Volume(VolumeFault),
 }
 
 /// The pod set that does not fit a cluster, once the job's harder pod sets are placed.
@@ -160,6 +166,18 @@ pub enum NodeRule {
     /// The node labels of this flavor.
     #[error("not of flavor `{0}`")]
     Flavor(String),
+    /// The volume of this claim cannot be reached from the node.
+    #[error("out of reach of volume claim `{0}`")]
+    Volume(String),
+    /// The class of a new volume makes none for the node.
+    #[error("outside the topology of the storage class")]
+    StorageClass,
+    /// This claim can be mounted on one node only, and has another.
+    #[error("not the one node that `ReadWriteOnce` claim `{0}` can be mounted on")]
+    VolumeElsewhere(String),
+    /// This claim can be mounted by one pod only, and has another.
+    #[error("ruled out since another pod mounts `ReadWriteOncePod` claim `{0}`")]
+    VolumeTaken(String),
     /// The taint with this key.
     #[error("with the taint `{0}`")]
     Taint(String),

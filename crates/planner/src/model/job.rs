@@ -105,4 +105,7 @@ pub struct ClusterFilter {
     pub kinds: BTreeSet<String>,
     /// Clusters that are ruled out by name.
     pub avoid: BTreeSet<ClusterName>,
+    /// Where an earlier attempt left its data. No other cluster will do, for as long as this one is in the fleet and
+    /// `selector` matches it.
+    pub home: Option<ClusterName>,
 }

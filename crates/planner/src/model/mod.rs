@@ -15,9 +15,10 @@ mod resources;
 mod selector;
 mod selector_syntax;
 mod status;
+mod storage;
 mod time;
 
 pub use self::{
     allocation::*, cluster::*, constraints::*, explanation::*, forecast::*, job::*, names::*, options::*, quota::*,
-    reason::*, reservation::*, resources::*, selector::*, selector_syntax::*, status::*, time::*,
+    reason::*, reservation::*, resources::*, selector::*, selector_syntax::*, status::*, storage::*, time::*,
 };

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::time::Length;
+use super::{ClusterName, VolumeFault};
 
 /// Why a job waits. It displays as a sentence that says what is wrong and, if someone must act, how to mend it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -58,6 +59,9 @@ pub enum Reason {
          or is ruled out by the job"
     )]
     NoUsableCluster,
+    /// No cluster has all of its volumes. This is the one that comes closest.
+    #[error("No cluster has the job's volumes. The closest is `{cluster}`, but {cause}")]
+    VolumeUnavailable { cluster: ClusterName, cause: VolumeFault },
     /// Its queue lets no job pass the first.
     #[error("Waiting behind an earlier job, which no job of this queue may pass")]
     BehindAnotherJob,
@@ -114,6 +118,7 @@ impl Reason {
             Self::NoRoom => "NoRoom",
             Self::NeverFitsNodes => "NeverFitsNodes",
             Self::NoUsableCluster => "NoUsableCluster",
+            Self::VolumeUnavailable { .. } => "VolumeUnavailable",
             Self::BehindAnotherJob => "BehindAnotherJob",
             Self::WaitingForVictims => "WaitingForVictims",
             Self::BackingOff => "BackingOff",

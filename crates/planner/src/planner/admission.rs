@@ -204,7 +204,10 @@ impl Planner {
     /// Sums up a failed try. What someone must mend comes before what time will.
     pub(super) fn reason_for(&self, group: &Group, obstacles: &Obstacles, fits_when_empty: bool) -> Reason {
         match obstacles.first_short_line {
-            _ if group.sites(&self.fleet).is_clear() => Reason::NoUsableCluster,
+            _ if group.sites(&self.fleet).is_clear() => {
+                let sites = self.fleet.order().iter().map(|stop| stop.site);
+                self.fleet.why_unusable(sites, &group.key.namespace, &group.key.demand)
+            }
             _ if !fits_when_empty => Reason::NeverFitsNodes,
             _ if obstacles.hindrance == Some(Hindrance::Promise) => Reason::WouldDelayFirstJob,
             _ if obstacles.hindrance == Some(Hindrance::Reservation) => Reason::RoomReserved,

@@ -135,7 +135,7 @@ impl Planner {
             variants.retain(|variant| books.covers(&variant.charge));
         }
         let explain = |site: SiteId| {
-            let verdict = match self.fleet[site].exclusion(&group.key.namespace, &group.key.demand.clusters) {
+            let verdict = match self.fleet.exclusion(site, &group.key.namespace, &group.key.demand) {
                 Some(exclusion) => ClusterVerdict::Excluded(exclusion),
                 None => {
                     variants.iter().map(|variant| self.verdict(attempt, variant, site, books)).min_by_key(distance)?

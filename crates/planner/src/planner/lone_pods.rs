@@ -25,7 +25,10 @@ impl Planner {
         if self.fleet[site].exclusion(namespace, &ClusterFilter::default()) == Some(Exclusion::NamespaceMissing) {
             return Err(ClusterVerdict::Excluded(Exclusion::NamespaceMissing));
         }
-        let (demand, kinds) = alone(pod);
+        let (demand, kinds) = self.alone(namespace, pod);
+        if let Some(fault) = self.fleet[site].storage.faults(namespace, &demand).next() {
+            return Err(ClusterVerdict::Excluded(Exclusion::Volume(fault)));
+        }
         let gang = Gang { namespace, demand: &demand, kinds: &kinds };
         let end = gone_by(now, None, self.options.margin);
         let span = Span { guarded: Window { start: now, end }, gone_by: end, is_present: true, promises: Vec::new() };
@@ -51,18 +54,18 @@ impl Planner {
     /// Each node of `cluster`, with the first rule that keeps `pod` off it. Room is not looked at.
     pub fn objections(&self, cluster: &ClusterName, namespace: &str, pod: &PodSet) -> Vec<(&Node, Option<NodeRule>)> {
         let Some(site) = self.fleet.find(cluster) else { return Vec::new() };
-        let (demand, kinds) = alone(pod);
+        let (demand, kinds) = self.alone(namespace, pod);
         let view = View::as_it_is(&self.fleet, site);
         let neighbours = Neighbours::new(&view, Gang { namespace, demand: &demand, kinds: &kinds });
         let nodes = self.fleet[site].nodes.iter();
         let rules = &kinds[0].kind.rules;
-        nodes.map(|(id, node)| (node, rules.objection(node).or_else(|| neighbours.objection(0, id)))).collect()
+        nodes.map(|(id, node)| (node, rules.objection(site, node).or_else(|| neighbours.objection(0, id)))).collect()
     }
-}
 
-fn alone(pod: &PodSet) -> (Demand, [Tracked; 1]) {
-    let demand = Demand { pod_sets: vec![PodSet { count: 1, ..pod.clone() }], ..Demand::default() };
-    (demand, [Tracked::loose(PodKind::new(pod, &[]))])
+    fn alone(&self, namespace: &str, pod: &PodSet) -> (Demand, [Tracked; 1]) {
+        let demand = Demand { pod_sets: vec![PodSet { count: 1, ..pod.clone() }], ..Demand::default() };
+        (demand, [Tracked::loose(PodKind::new(pod, &[]).within(self.fleet.reaches(namespace, pod)))])
+    }
 }
 
 fn emptiest(view: &View, gang: Gang) -> Option<NodeId> {
@@ -72,7 +75,7 @@ fn emptiest(view: &View, gang: Gang) -> Option<NodeId> {
     let ranked = view.likely_nodes(&request).filter_map(|id| {
         let node = view.site.nodes.get(id)?;
         let vacancies = kind.vacancies(&request, |column| view.free(id, column)).min(neighbours.allowance(0, id));
-        if vacancies == 0 || !kind.rules.accepts(node) {
+        if vacancies == 0 || !kind.rules.accepts(view.id, node) {
             return None;
         }
         let preferred = pod.constraints.node_affinity.preferred.iter();

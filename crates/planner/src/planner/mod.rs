@@ -10,6 +10,7 @@ mod lone_pods;
 mod plan;
 mod rights;
 mod status;
+mod storage_events;
 mod time;
 mod victims;
 

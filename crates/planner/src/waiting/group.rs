@@ -91,13 +91,19 @@ impl Group {
 
     /// The clusters that it could run on if they had room.
     pub fn sites(&self, fleet: &Fleet) -> &SiteSet {
-        self.sites.get_or_init(|| fleet.usable_by(&self.key.namespace, &self.key.demand.clusters))
+        self.sites.get_or_init(|| fleet.usable_by(&self.key.namespace, &self.key.demand))
     }
 
     /// Whether only other jobs and reservations stand between it and its start, as far as is known.
     pub fn is_in_the_running(&self) -> bool {
         let is_held_back = |reason: &Reason| {
-            matches!(reason, Reason::NoUsableCluster | Reason::NamespaceQuotaShort | Reason::NeverFitsNodes)
+            matches!(
+                reason,
+                Reason::NoUsableCluster
+                    | Reason::VolumeUnavailable { .. }
+                    | Reason::NamespaceQuotaShort
+                    | Reason::NeverFitsNodes
+            )
         };
         self.route.refusal.is_none() && !self.is_claimant && !self.reason.as_deref().is_some_and(is_held_back)
     }

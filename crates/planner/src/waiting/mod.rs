@@ -138,11 +138,16 @@ impl Waiting {
     /// Routes a namespace's groups again, after its labels have changed.
     pub fn reroute(&mut self, namespace: &str, quota: &Quota, fleet: &mut Fleet) {
         for id in self.in_namespace(namespace).collect::<Vec<_>>() {
-            self.set_ticket(id, None);
-            self.groups[id].would_fit_on = None;
-            self.groups[id].route = Route::new(&self.groups[id].key, quota, fleet);
-            self.refresh(id);
+            self.reroute_group(id, quota, fleet);
         }
+    }
+
+    /// Routes one group again.
+    pub fn reroute_group(&mut self, id: GroupId, quota: &Quota, fleet: &mut Fleet) {
+        self.set_ticket(id, None);
+        self.groups[id].would_fit_on = None;
+        self.groups[id].route = Route::new(&self.groups[id].key, quota, fleet);
+        self.refresh(id);
     }
 
     /// Tries a group again, after a change in which clusters it may use.

@@ -62,7 +62,10 @@ impl Variant {
             _ => quota.queue_charge(queue, demand, &counts, &quota.record(queue, demand, &choice)),
         };
         let sets = demand.pod_sets.iter().enumerate();
-        let kinds = sets.map(|(index, set)| fleet.track(PodKind::new(set, &quota.flavors_of(queue, &choice, index))));
+        let kinds = sets.map(|(index, set)| {
+            let kind = PodKind::new(set, &quota.flavors_of(queue, &choice, index));
+            fleet.track(kind.within(fleet.reaches(&key.namespace, set)))
+        });
         Self { kinds: kinds.collect(), choice, charge }
     }
 

@@ -10,4 +10,5 @@ mod properties;
 mod quota;
 mod time;
 mod trees;
+mod volumes;
 mod world;

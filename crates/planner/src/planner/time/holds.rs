@@ -32,7 +32,8 @@ impl Planner {
         let (nodes, mut free) = (&self.fleet[booking.site].nodes, self.free_slots(id));
         free.retain(|node, _| only.is_none_or(|only| only == nodes.name(*node)));
         let demand = Demand { pod_sets: vec![PodSet { count: 1, ..pod.clone() }], ..Demand::default() };
-        let gang = Gang { namespace, demand: &demand, kinds: &[Tracked::loose(PodKind::new(pod, &[]))] };
+        let kind = PodKind::new(pod, &[]).within(self.fleet.reaches(namespace, pod));
+        let gang = Gang { namespace, demand: &demand, kinds: &[Tracked::loose(kind)] };
         let seats = View::limited_to(&self.fleet, booking.site, free).seat(gang)?;
         seats.iter().flatten().next().map(|(node, _)| nodes.name(*node).to_owned())
     }

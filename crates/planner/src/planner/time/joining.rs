@@ -27,7 +27,7 @@ impl Planner {
             return Err(Reason::ReservationOver { reservation });
         }
         if !group.sites(&self.fleet).contains(booking.site) {
-            return Err(Reason::NoUsableCluster);
+            return Err(self.fleet.why_unusable([booking.site].into_iter(), &group.key.namespace, &group.key.demand));
         }
 
         let is_open = booking.phase.open().is_some_and(|window| !self.is_too_late_to_join(group, booking, window));

@@ -94,8 +94,9 @@ impl Planner {
         let mut sets = booking.reservation.pod_sets().iter().zip(&booking.placement.pod_sets).enumerate();
         sets.find_map(|(index, (set, planned))| {
             let kind = self.reserved_kind(set, planned);
-            let will_do =
-                |name: &str| nodes.id(name).and_then(|id| nodes.get(id)).is_some_and(|it| kind.rules.accepts(it));
+            let will_do = |name: &str| {
+                nodes.id(name).and_then(|id| nodes.get(id)).is_some_and(|it| kind.rules.accepts(booking.site, it))
+            };
             let mut seats = seatings.iter().filter_map(|seating| seating.get(index)).flatten();
             seats.find(|(name, _)| !will_do(name)).map(|(name, _)| Risk::NodeLost(name.clone()))
         })

@@ -91,7 +91,7 @@ impl Proposal<'_> {
             for (name, slots) in seated {
                 let node = site.nodes.id(&name).and_then(|id| Some((site.nodes.get(id)?, room.get_mut(&id)?)));
                 let Some(((node, left), request)) = node.zip(site.room().request(&set.requests)) else { continue };
-                let is_suitable = way.kinds[index].kind.rules.accepts(node);
+                let is_suitable = way.kinds[index].kind.rules.accepts(own.site, node);
                 let fine = if is_suitable { pods_in(&request, |column| clamp(left[column])) } else { 0 };
                 let kept = slots.min(fine.max(in_use(&name))).min(set.count);
                 site.add_pods(left, &set.requests, -i128::from(kept));
