@@ -32,6 +32,7 @@
 //! | `fit` | whether one job fits one cluster, as it is or as it would be | quota, other waiting jobs |
 //! | `quota` | cohorts, queues and trees as one forest of accounts | nodes |
 //! | `waiting` | waiting jobs in groups, and what each group waits for | how a job is tried |
+//! | `users` | what each user of a queue holds, and has used | waiting jobs |
 //! | `running` | allocations, in the order in which they are preempted | nodes |
 //! | `timetable` | what is reserved of a node or a cohort over time, reduced to the instants that matter | what it counts |
 //! | `bookings` | the reservations, their phases and their timers | how they are placed |
@@ -48,6 +49,7 @@ mod quota;
 mod running;
 mod sums;
 mod timetable;
+mod users;
 mod waiting;
 
 pub use model::*;

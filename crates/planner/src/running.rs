@@ -78,6 +78,11 @@ impl Holding {
         (self.job.priority, Reverse(self.allocation.start), Reverse(self.job.created), self.job.key.clone())
     }
 
+    /// The queue that it is charged to at present.
+    pub fn charged_queue(&self) -> Option<QueueId> {
+        self.queue.filter(|_| self.waived.is_none())
+    }
+
     fn yield_entry(&self, id: usize) -> Option<(AccountId, Time, usize)> {
         Some((self.cohort.filter(|_| !self.stay.yields_by.is_indefinite())?, self.stay.yields_by, id))
     }

@@ -202,6 +202,10 @@ impl Site {
         names.iter().for_each(|name| self.remove_node(name));
     }
 
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<BoundPod>> {
+        self.pods.values()
+    }
+
     pub fn pods_of(&self, job: &JobKey) -> impl Iterator<Item = &Arc<BoundPod>> {
         self.owned.get(job).into_iter().flat_map(|nodes| nodes.values().flatten())
     }

@@ -21,6 +21,10 @@ pub struct Explanation {
     pub waiting_on: Vec<JobKey>,
     /// The quota that is short.
     pub quota: Vec<QuotaShortfall>,
+    /// Where its author's cap leaves too little.
+    pub user_cap: Vec<Shortfall>,
+    /// Where its queue weighs past use: its author's largest mean share of any resource, in millionths.
+    pub past_use: Option<u64>,
     /// What each cluster says, quota aside, in order of preference.
     pub clusters: Vec<ClusterExplanation>,
 }

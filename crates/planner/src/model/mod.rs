@@ -17,8 +17,9 @@ mod selector_syntax;
 mod status;
 mod storage;
 mod time;
+mod users;
 
 pub use self::{
     allocation::*, cluster::*, constraints::*, explanation::*, forecast::*, job::*, names::*, options::*, quota::*,
-    reason::*, reservation::*, resources::*, selector::*, selector_syntax::*, status::*, storage::*, time::*,
+    reason::*, reservation::*, resources::*, selector::*, selector_syntax::*, status::*, storage::*, time::*, users::*,
 };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{LabelSelector, Labels, PodSetAllocation, Resources, Taint, Toleration};
+use super::{LabelSelector, Labels, PodSetAllocation, Resources, Taint, Toleration, UserPolicy};
 
 /// All quota objects of the hub.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,6 +72,8 @@ pub struct ClusterQueue {
     pub weight: Weight,
     /// Its rules about time.
     pub time: TimePolicy,
+    /// Its rules about users.
+    pub users: UserPolicy,
     /// What is wrong with the object or cannot be honoured, each as a phrase. Any makes the queue inactive.
     pub unsupported: Vec<String>,
 }
@@ -107,6 +109,8 @@ pub struct LocalQueue {
     pub cluster_queue: String,
     /// Whether it admits.
     pub stop_policy: StopPolicy,
+    /// Where the ClusterQueue weighs past use, what this queue's is divided by. With 0, its jobs go last.
+    pub weight: Weight,
     /// What is wrong with the object or cannot be honoured, each as a phrase. Any makes the queue inactive.
     pub unsupported: Vec<String>,
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::CapEntry;
 use super::time::Length;
 use super::{ClusterName, VolumeFault};
 
@@ -41,6 +42,12 @@ pub enum Reason {
     /// This ClusterQueue or tree is too small for it even when idle.
     #[error("The job needs more {resource} than `{queue}` can ever grant; ask for less, or raise the quota")]
     NeverFitsQuota { queue: String, resource: String },
+    /// Its author's other jobs hold all that the cap allows.
+    #[error("Waiting for the same user's other jobs to end: ClusterQueue `{queue}` {cap}")]
+    UserCapReached { queue: String, cap: CapEntry },
+    /// It alone is more than its author's cap.
+    #[error("The job is too large for one user: ClusterQueue `{queue}` {cap}; ask for less, or raise the cap")]
+    OverUserCap { queue: String, cap: CapEntry },
     /// A ResourceQuota of its namespace leaves too little.
     #[error("The namespace's ResourceQuota leaves too little for the job; wait for other pods to end, or raise it")]
     NamespaceQuotaShort,
@@ -114,6 +121,8 @@ impl Reason {
             Self::LeafNotAllowed { .. } => "LeafNotAllowed",
             Self::QuotaShort { .. } => "QuotaShort",
             Self::NeverFitsQuota { .. } => "NeverFitsQuota",
+            Self::UserCapReached { .. } => "UserCapReached",
+            Self::OverUserCap { .. } => "OverUserCap",
             Self::NamespaceQuotaShort => "NamespaceQuotaShort",
             Self::NoRoom => "NoRoom",
             Self::NeverFitsNodes => "NeverFitsNodes",
@@ -138,6 +147,7 @@ impl Reason {
         matches!(
             self,
             Self::QuotaShort { .. }
+                | Self::UserCapReached { .. }
                 | Self::NamespaceQuotaShort
                 | Self::NoRoom
                 | Self::BehindAnotherJob

@@ -10,6 +10,12 @@ use crate::quantity::{self, QuantityError};
 /// The resource that counts pods. Every pod takes one of it from its node, without asking.
 pub const PODS: &str = "pods";
 
+/// Whether a resource is a GPU or part of one, by its name: `nvidia.com/gpu`, `gpu.intel.com/i915`,
+/// `nvidia.com/mig-1g.5gb`.
+pub fn is_gpu(resource: &str) -> bool {
+    resource.contains("gpu") || resource.starts_with("nvidia.com/mig-")
+}
+
 /// Amounts by resource name: CPU in millicores, the rest in whole units. Arithmetic saturates.
 ///
 /// A stated zero is kept, because as a limit it differs from no entry. The JSON form is Kubernetes' own.
@@ -45,6 +51,16 @@ impl Resources {
     /// Whether nothing is stated.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether there is at least `other` of everything.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.iter().all(|(resource, amount)| amount <= self.get(resource))
+    }
+
+    /// The [GPUs](is_gpu) of which there are any.
+    pub fn gpus(&self) -> Self {
+        self.iter().filter(|(resource, amount)| *amount > 0 && is_gpu(resource)).collect()
     }
 
     /// Adds `other`.

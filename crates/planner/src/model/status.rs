@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Inactive, Resources};
+use super::{ClusterName, Inactive, Resources};
 
 /// Names a queue of either kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -109,4 +109,17 @@ pub struct ClusterUsage {
     pub admitted: Resources,
     /// How many jobs are admitted there.
     pub jobs: usize,
+}
+
+/// The GPUs that one namespace uses on one cluster, outside all quota.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnqueuedUse {
+    /// The namespace.
+    pub namespace: String,
+    /// The cluster.
+    pub cluster: ClusterName,
+    /// How many pods hold them.
+    pub pods: usize,
+    /// How many there are of each kind.
+    pub gpus: Resources,
 }

@@ -1,6 +1,7 @@
 //! Questions about waiting jobs. The answers are computed when asked, by the code that admits.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::Planner;
 use super::admission::Obstacles;
@@ -8,10 +9,10 @@ use super::time::Attempt;
 use crate::fit::{Hindrance, View};
 use crate::fleet::SiteId;
 use crate::quota::{BUILT_IN, Books, LineId, QueueId};
-use crate::sums::clamp;
+use crate::sums::{Sums, clamp};
 use crate::waiting::{Group, Rank, Variant};
 use crate::{
-    ClusterExplanation, ClusterVerdict, Explanation, JobKey, Position, QuotaShortfall, Reason, Shortfall, Time,
+    ClusterExplanation, ClusterVerdict, Explanation, Job, JobKey, Position, QuotaShortfall, Reason, Shortfall, Time,
 };
 
 impl Planner {
@@ -29,7 +30,8 @@ impl Planner {
     pub fn explain(&self, key: &JobKey, now: Time) -> Option<Explanation> {
         let (job, group) = self.waiting.get(key)?;
         let (claim, queue) = (self.claims.get(key), group.route.queue);
-        let blocker = self.waiting.blocker_of(key);
+        let cap_reached = self.cap_reached(group);
+        let blocker = self.waiting.blocker_of(key).filter(|_| cap_reached.is_none());
         let mut books = self.quota.books();
         claim.iter().for_each(|claim| books.remove(&claim.charge));
         let (rank, heads) = (Rank::new(job.clone(), now), self.heads_for(queue.unwrap_or(BUILT_IN), now));
@@ -39,6 +41,7 @@ impl Planner {
             Some(refusal) => Some(refusal.clone()),
             None if claim.is_some() => Some(Reason::WaitingForVictims),
             None if job.not_before.is_some_and(|until| until > now) => Some(Reason::BackingOff),
+            None if cap_reached.is_some() => cap_reached,
             None if blocker.is_some() => Some(Reason::BehindAnotherJob),
             None if group.joins() => self.try_joining(group, attempt.queue).err(),
             None => self.present_reason(&attempt, &books),
@@ -55,6 +58,8 @@ impl Planner {
                 Some(claim) => claim.victims.iter().cloned().collect(),
                 None => blocker.map(|rank| rank.job.key.clone()).into_iter().collect(),
             },
+            user_cap: self.cap_shortfalls(group, &Sums::default()),
+            past_use: queue.and_then(|queue| self.past_use_of(queue, job.author.as_ref(), now)),
             // A job that joins a reservation draws on neither.
             quota: if group.joins() { Vec::new() } else { self.quota_shortfalls(group, &books) },
             clusters: if group.joins() { Vec::new() } else { self.verdicts(&attempt, &books) },
@@ -63,10 +68,14 @@ impl Planner {
 
     /// The place of each job in its queue. Each queue is passed over once, however many of its jobs are asked about.
     pub fn positions(&self, jobs: &[JobKey], now: Time) -> Vec<Option<Position>> {
-        let mut asked: BTreeMap<QueueId, Vec<(Rank, usize)>> = BTreeMap::new();
+        let place = |job: &Arc<Job>, group: &Group| {
+            let rank = Rank::new(job.clone(), now);
+            (rank.tier(group.standing), rank)
+        };
+        let mut asked: BTreeMap<QueueId, Vec<_>> = BTreeMap::new();
         for (index, (job, group)) in jobs.iter().enumerate().filter_map(|(i, key)| Some((i, self.waiting.get(key)?))) {
             if let Some(queue) = group.route.queue {
-                asked.entry(queue).or_default().push((Rank::new(job.clone(), now), index));
+                asked.entry(queue).or_default().push((place(job, group), index));
             }
         }
         let mut positions = vec![None; jobs.len()];
@@ -75,9 +84,10 @@ impl Planner {
             let queue = &self.waiting.queues[queue];
             // For each job asked about, how many are ahead of it but not ahead of the one before.
             let mut between = vec![0; asked.len() + 1];
-            for rank in queue.groups.iter().flat_map(|id| self.waiting.groups[*id].jobs()) {
-                let rank = Rank::new(rank.job.clone(), now);
-                between[asked.partition_point(|(asked, _)| *asked <= rank)] += 1;
+            for group in queue.groups.iter().map(|id| &self.waiting.groups[*id]) {
+                for other in group.jobs().map(|rank| place(&rank.job, group)) {
+                    between[asked.partition_point(|(asked, _)| *asked <= other)] += 1;
+                }
             }
             let mut place = 1;
             for ((_, index), ahead) in asked.iter().zip(between) {

@@ -129,6 +129,7 @@ impl Planner {
         holding.waived = self.shelter(holding.site, &holding.stay).map(|_| std::mem::take(&mut holding.charge));
         self.unsettle_cohort(holding.cohort);
         self.quota.charge(&holding.charge, Hold::Admitted);
+        self.post_holding_to_author(&holding, 1);
         self.draining.extend(self.drain_order(&holding).map(|reason| (holding.job.key.clone(), reason)));
         self.note_queues(&holding.job, holding.queue);
         self.running.insert(holding);
@@ -146,6 +147,7 @@ impl Planner {
         self.backfilling.disturb();
         self.quota.charge(&claim.charge, Hold::Promised);
         self.waiting.retries.stir();
+        self.post_claim_to_author(&job.key, 1);
         self.claims.insert(job.key.clone(), claim);
         self.waiting.put(job, true, &self.quota, &mut self.fleet);
     }
@@ -200,6 +202,7 @@ impl Planner {
     pub(super) fn unbook(&mut self, job: &JobKey) -> Option<Holding> {
         let holding = self.running.remove(job)?;
         self.refund(&holding.charge, Hold::Admitted);
+        self.post_holding_to_author(&holding, -1);
         self.draining.remove(job);
         self.news.queues.extend(holding.queue);
         self.note_queues(&holding.job, holding.queue);
@@ -209,6 +212,7 @@ impl Planner {
     fn release_claim(&mut self, job: &JobKey) {
         let Some(claim) = self.claims.remove(job) else { return };
         self.refund(&claim.charge, Hold::Promised);
+        self.post_claim_to_author(job, -1);
         self.fleet.change(claim.placement.site, |site| site.remove_tenant(job));
         if let Some(job) = self.waiting.get(job).map(|(job, _)| job.clone()) {
             self.room_returned(claim.placement.site, &job.namespace);

@@ -12,6 +12,8 @@ mod rights;
 mod status;
 mod storage_events;
 mod time;
+mod unqueued;
+mod users;
 mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +24,7 @@ use crate::fleet::{Fleet, SiteId};
 use crate::intern::Interner;
 use crate::quota::{LineId, QueueId, Quota};
 use crate::running::{Claim, Running};
+use crate::users::Users;
 use crate::waiting::Waiting;
 use crate::{Demand, JobKey, Options, PreemptionReason, QueueName, QuotaConfig};
 
@@ -35,6 +38,7 @@ pub struct Planner {
     quota: Quota,
     waiting: Waiting,
     running: Running,
+    users: Users,
     bookings: Bookings,
     backfilling: Backfilling,
     /// By preemptor.
@@ -73,6 +77,7 @@ impl Planner {
             quota,
             waiting,
             running: Running::default(),
+            users: Users::default(),
             bookings: Bookings::default(),
             backfilling: Backfilling::default(),
             claims: BTreeMap::new(),
@@ -106,6 +111,7 @@ impl Planner {
         self.draining.clear();
         self.backfilling.reconfigure();
         self.recharge_bookings();
+        self.users.reconfigure(&self.quota);
         std::mem::take(&mut self.running).into_holdings().for_each(|holding| self.enter(holding));
         self.changed_queues = self.queues().into_iter().collect();
     }

@@ -48,8 +48,10 @@ impl Planner {
                 break;
             }
             for ticket in turns {
-                if decisions.len() < limit {
+                // An earlier turn may have brought its author to a cap, or changed its standing.
+                if decisions.len() < limit && self.waiting.agenda.ticket(ticket.group) == Some(&ticket) {
                     self.take_turn(&ticket, now, &mut decisions);
+                    self.review_users(now);
                 }
             }
         }
@@ -60,7 +62,8 @@ impl Planner {
 
     /// When to plan again even if nothing happens.
     pub fn next_wake(&self) -> Option<Time> {
-        [self.waiting.next_wake(), self.bookings.next_wake(), self.backfilling.next_wake()].into_iter().flatten().min()
+        let wakes = [self.waiting.next_wake(), self.bookings.next_wake(), self.backfilling.next_wake()];
+        wakes.into_iter().flatten().chain(self.users.next_wake()).min()
     }
 
     fn drain(&mut self, limit: usize, decisions: &mut Vec<Decision>) {
@@ -129,13 +132,13 @@ impl Planner {
         self.most_deserving(&cohort.map(front).collect::<Vec<_>>())
     }
 
-    /// Rank says when it is a queue's turn. A backfill queue then has its own say in which job that is.
+    /// Rank says when it is a queue's turn. One that backfills or weighs past use has its own say in which job that is.
     fn turn_in_queue(&self, ticket: Ticket) -> Ticket {
         let queue = ticket.queue;
         if let Some(head) = self.due_head(queue) {
             return head.clone();
         }
-        if !self.waiting.queues[queue].is_balanced() {
+        if self.waiting.queues[queue].goes_by_rank() {
             return ticket;
         }
         self.waiting
@@ -193,7 +196,7 @@ impl Planner {
     /// Why a job is not even tried.
     pub(super) fn barrier(&self, ticket: &Ticket) -> Option<Reason> {
         let group = &self.waiting.groups[ticket.group];
-        let blocker = self.waiting.blocker(ticket.queue, &ticket.rank).filter(|_| !group.joins());
+        let blocker = self.waiting.blocker(ticket.queue, &ticket.rank, ticket.standing).filter(|_| !group.joins());
         group.route.refusal.clone().or(blocker.map(|_| Reason::BehindAnotherJob))
     }
 

@@ -58,7 +58,12 @@ impl Planner {
                 ..Preemption::default()
             });
         }
-        let mut policy = self.quota.spec(queue)?.preemption;
+        let spec = self.quota.spec(queue)?;
+        let mut policy = spec.preemption;
+        // An older job would otherwise take back the place that past use has just given to a newer one.
+        if spec.users.half_life.is_some() && policy.within_cluster_queue != PreemptionPolicy::Never {
+            policy.within_cluster_queue = PreemptionPolicy::LowerPriority;
+        }
         if self.quota.accounts[queue].parent.is_none() {
             policy.reclaim_within_cohort = PreemptionPolicy::Never;
         }

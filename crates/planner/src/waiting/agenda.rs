@@ -12,10 +12,11 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::rank::Brief;
+use super::rank::{Brief, Tier};
 use super::{GroupId, Rank};
 use crate::fleet::{KindId, Opening, SiteId, SiteSet};
 use crate::quota::{LineId, QueueId};
+use crate::users::Standing;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Gate {
@@ -59,12 +60,17 @@ pub struct Ticket {
     pub group: GroupId,
     /// In a queue that tries its shortest jobs first, one more than the time limit in milliseconds.
     pub length: Option<NonZeroU64>,
+    pub standing: Standing,
 }
 
 impl Ticket {
+    pub fn tier(&self) -> Tier {
+        self.rank.tier(self.standing)
+    }
+
     /// The order in which two tickets of one queue are tried, unless one is the first job of a backfill queue.
     pub fn order_in_queue(&self, other: &Self) -> Ordering {
-        let key = |it: &Self| it.length.map(|length| (Reverse(it.rank.job.priority), length));
+        let key = |it: &Self| (it.length.map(|length| (Reverse(it.rank.job.priority), it.standing, length)), it.tier());
         key(self).cmp(&key(other)).then_with(|| self.cmp(other))
     }
 }

@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 use super::{Effort, Rank, Route};
 use crate::fleet::{Fleet, SiteId, SiteSet};
 use crate::quota::Quota;
-use crate::{Demand, Job, JobKey, Labels, Reason};
+use crate::users::{Standing, holders, take_of};
+use crate::{Demand, Holder, Job, JobKey, Labels, Reason, Resources, UserName};
 
 pub type GroupId = usize;
 
@@ -16,6 +17,7 @@ pub type GroupId = usize;
 pub struct GroupKey {
     pub namespace: String,
     pub local_queue: Option<String>,
+    pub author: Option<UserName>,
     pub demand: Arc<Demand>,
     /// By quota tree.
     pub leaves: Labels,
@@ -35,6 +37,9 @@ pub struct Group {
     pub line: BTreeSet<Rank>,
     /// The jobs whose `not_before` has not come.
     pub resting: BTreeSet<Rank>,
+    pub standing: Standing,
+    /// Its author is at a cap, so it is out of the line for now.
+    pub is_capped: bool,
     /// The outcome of the last try.
     pub reason: Option<Arc<Reason>>,
     /// Whether it would fit some cluster that had no other pods, once that has been asked.
@@ -57,12 +62,22 @@ impl GroupKey {
         Self {
             namespace: job.namespace.clone(),
             local_queue: job.queue.clone(),
+            author: job.author.clone(),
             demand: job.demand.clone(),
             leaves: leaves.map(|(tree, leaf)| (tree.clone(), leaf.clone())).collect(),
             aging_from: (job.slope != 0.0).then_some(job.priority),
             may_borrow: job.may_borrow(),
             claimant: is_claimant.then(|| job.key.clone()),
         }
+    }
+
+    pub fn holders(&self) -> [Holder; 2] {
+        holders(&self.namespace, self.local_queue.as_deref(), self.author.as_ref())
+    }
+
+    /// What one job takes of its author's cap.
+    pub fn take(&self) -> Resources {
+        take_of(&self.demand, self.demand.pod_sets.iter().map(|set| set.count))
     }
 }
 
@@ -80,6 +95,8 @@ impl Group {
             largest_first,
             line,
             resting,
+            standing: Standing::default(),
+            is_capped: false,
             reason: None,
             fits_when_empty: None,
             would_fit_on: None,

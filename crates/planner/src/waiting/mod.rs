@@ -6,13 +6,14 @@
 mod agenda;
 mod discipline;
 mod group;
+mod judging;
 mod rank;
 mod reasons;
 mod review;
 mod route;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,11 +24,13 @@ pub use self::agenda::{Agenda, Gate, Test, Ticket};
 pub use self::discipline::Discipline;
 pub use self::group::{Group, GroupId, GroupKey};
 pub use self::rank::Rank;
+use self::rank::Tier;
 pub use self::review::{Allowance, Effort, Review};
 pub use self::route::{Route, Variant, find_cluster_queue};
 use crate::fleet::{Fleet, label};
 use crate::quota::{BUILT_IN, QueueId, Quota};
-use crate::{Job, JobKey, Reason, Time};
+use crate::users::Standing;
+use crate::{ClusterQueue, Holder, Job, JobKey, Reason, Time, UserPolicy};
 
 #[derive(Default)]
 pub struct Waiting {
@@ -46,6 +49,8 @@ pub struct Waiting {
     pub held_up: Review,
     /// Groups of backfill queues for which no start was found. None counts as first, so that the next is protected.
     pub hopeless: Review,
+    /// Groups whose standing and cap have not been looked at since they were routed.
+    pub unjudged: BTreeSet<GroupId>,
     /// The groups that join each reservation, by `namespace/name`.
     joiners: HashMap<String, BTreeSet<GroupId>>,
     /// The backfill queues whose first job may have changed.
@@ -80,10 +85,27 @@ pub struct Queue {
     /// How many jobs those have.
     pub length: usize,
     /// The tickets of the groups that stand in line.
-    heads: BTreeSet<Ticket>,
-    /// In a balanced queue, the same by priority and area.
-    by_area: BTreeSet<(Reverse<i32>, u128, Ticket)>,
+    heads: BTreeSet<(Tier, Ticket)>,
+    /// In a balanced queue, the same by priority, past use and area.
+    by_area: BTreeSet<(Reverse<i32>, Standing, u128, Ticket)>,
     pub discipline: Discipline,
+    tells_users_apart: bool,
+    weighs_past_use: bool,
+    /// If it tells users apart, the groups of each user and of each LocalQueue.
+    pub by_holder: BTreeMap<Holder, BTreeSet<GroupId>>,
+    /// The groups that are out of the line because of a cap.
+    capped: BTreeSet<GroupId>,
+}
+
+impl Queue {
+    fn new(spec: &ClusterQueue) -> Self {
+        Self {
+            discipline: Discipline::of(spec),
+            tells_users_apart: spec.users != UserPolicy::default(),
+            weighs_past_use: spec.users.half_life.is_some(),
+            ..Self::default()
+        }
+    }
 }
 
 impl Waiting {
@@ -114,10 +136,9 @@ impl Waiting {
 
     /// Starts over under a new configuration. With `trees_changed`, jobs may belong in other groups than before.
     pub fn reconfigure(&mut self, quota: &Quota, fleet: &mut Fleet, trees_changed: bool) {
-        let discipline = |id| quota.spec(id).map(Discipline::of).unwrap_or_default();
         self.reordered.clear();
-        self.queues =
-            (0..quota.accounts.len()).map(|id| Queue { discipline: discipline(id), ..Queue::default() }).collect();
+        self.unjudged.clear();
+        self.queues = (0..quota.accounts.len()).map(|id| quota.spec(id).map(Queue::new).unwrap_or_default()).collect();
         let had_strict_queue = std::mem::replace(&mut self.has_strict_queue, self.queues.iter().any(Queue::is_strict));
         self.agenda = Agenda::default();
         let groups: Vec<GroupId> = self.groups.iter().map(|(id, _)| id).collect();
@@ -179,7 +200,7 @@ impl Waiting {
     /// Lets the first of a queue's groups that are up for review go before its turn, so that what its own queue has
     /// just freed does not go to a job which it would then preempt.
     pub fn wake_first_for_review(&mut self, queue: QueueId) {
-        let mut front = self.queues[queue].heads.iter().take(8).map(|ticket| ticket.group);
+        let mut front = self.queues[queue].line().take(8).map(|ticket| ticket.group);
         if let Some(group) = front.find(|group| self.retries.contains(*group)) {
             self.wake(group);
         }
@@ -198,19 +219,23 @@ impl Waiting {
         self.set_reason(id, reason);
     }
 
-    /// The job that `rank` may not pass.
-    pub fn blocker(&self, queue: QueueId, rank: &Rank) -> Option<&Rank> {
-        let blocker = match &self.hold {
-            Some((job, _)) if queue == BUILT_IN => &self.jobs.get(job)?.rank,
-            _ => &self.queues[queue].heads.first().filter(|_| self.queues[queue].is_strict())?.rank,
+    /// The job that one of this rank and standing may not pass.
+    pub fn blocker(&self, queue: QueueId, rank: &Rank, standing: Standing) -> Option<&Rank> {
+        let (blocker, its_standing) = match &self.hold {
+            Some((job, _)) if queue == BUILT_IN => (&self.jobs.get(job)?.rank, standing),
+            _ => self.queues[queue].strict_head().map(|first| (&first.rank, first.standing))?,
         };
-        (blocker < rank).then_some(blocker)
+        ((blocker.tier(its_standing), blocker) < (rank.tier(standing), rank)).then_some(blocker)
     }
 
     pub fn blocker_of(&self, job: &JobKey) -> Option<&Rank> {
         let waiter = self.jobs.get(job)?;
         let group = &self.groups[waiter.group];
-        self.blocker(group.route.queue.filter(|_| group.route.is_in_line && !group.joins())?, &waiter.rank)
+        self.blocker(
+            group.route.queue.filter(|_| group.route.is_in_line && !group.joins())?,
+            &waiter.rank,
+            group.standing,
+        )
     }
 
     /// Lets nothing pass a job of the built-in queue for a while, unless it has had its turn at that.
@@ -312,10 +337,12 @@ impl Waiting {
             self.queues[queue].groups.insert(id);
             self.queues[queue].length += group.size();
         }
+        self.list_by_holder(id);
         self.refresh(id);
     }
 
     fn remove_group(&mut self, id: GroupId) {
+        self.unlist_by_holder(id);
         let Group { key, route, .. } = self.groups.remove(id);
         self.ids.remove(&key);
         self.by_namespace.entry(key.namespace.clone()).or_default().remove(&id);
@@ -337,8 +364,8 @@ impl Waiting {
 
     /// Brings a group's ticket up to date with its first job and its route.
     fn refresh(&mut self, id: GroupId) {
-        let Group { route, line, .. } = &self.groups[id];
-        let place = route.queue.filter(|_| route.is_in_line).zip(line.first());
+        let Group { route, line, is_capped, .. } = &self.groups[id];
+        let place = route.queue.filter(|_| route.is_in_line && !is_capped).zip(line.first());
         let ticket = place.map(|(queue, rank)| self.ticket(rank, queue, id));
         if let Some(refusal) = route.refusal.clone() {
             self.set_reason(id, refusal);
@@ -349,7 +376,7 @@ impl Waiting {
     fn set_ticket(&mut self, id: GroupId, ticket: Option<Ticket>) {
         let old = self.agenda.ticket(id).cloned();
         let Some(queue) = ticket.as_ref().or(old.as_ref()).filter(|_| old != ticket).map(|it| it.queue) else { return };
-        let first = |queue: &Queue| queue.heads.first().filter(|_| queue.is_strict()).cloned();
+        let first = |queue: &Queue| queue.strict_head().cloned();
         let first_before = first(&self.queues[queue]);
         if !self.groups[id].joins() {
             self.queues[queue].replace(old.as_ref(), ticket.as_ref(), self.groups[id].route.area);

@@ -3,6 +3,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::sync::Arc;
 
+use crate::users::Standing;
 use crate::{Job, Time};
 
 /// A job, ordered by priority, then creation, namespace and name. The least goes first.
@@ -22,6 +23,9 @@ pub struct Brief {
     initials: u64,
 }
 
+/// What orders the jobs of one queue before their rank does: priority, then past use.
+pub type Tier = (Reverse<i64>, Standing);
+
 impl Rank {
     /// The job's rank at `now`. Age counts in whole seconds of the clock, so that all ranks move together.
     pub fn new(job: Arc<Job>, now: Time) -> Self {
@@ -31,6 +35,10 @@ impl Rank {
         let mut initials = [0; 8];
         initials.iter_mut().zip(job.namespace.bytes()).for_each(|(initial, byte)| *initial = byte);
         Self { brief: Brief { priority, created: job.created, initials: u64::from_be_bytes(initials) }, job }
+    }
+
+    pub fn tier(&self, standing: Standing) -> Tier {
+        (self.brief.priority, standing)
     }
 }
 

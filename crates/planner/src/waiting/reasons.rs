@@ -43,12 +43,14 @@ impl Waiting {
     fn reason_of(&self, waiter: &Waiter) -> Option<&Arc<Reason>> {
         let group = &self.groups[waiter.group];
         let is_behind = |queue: usize| {
-            self.queues[queue].is_strict() && !group.joins() && self.blocker(queue, &waiter.rank).is_some()
+            self.queues[queue].is_strict()
+                && !group.joins()
+                && self.blocker(queue, &waiter.rank, group.standing).is_some()
         };
         match group.route.queue {
             _ if group.route.refusal.is_some() => group.reason.as_ref(),
             _ if waiter.is_resting => Some(&BACKING_OFF),
-            Some(queue) if !group.is_claimant && is_behind(queue) => Some(&BEHIND),
+            Some(queue) if !group.is_claimant && !group.is_capped && is_behind(queue) => Some(&BEHIND),
             _ => group.reason.as_ref(),
         }
     }

@@ -6,7 +6,7 @@ use super::GroupKey;
 use crate::fit::Gang;
 use crate::fleet::{Fleet, PodKind, Tracked};
 use crate::quota::{BUILT_IN, Charge, Choice, QueueId, Quota};
-use crate::{Inactive, Reason};
+use crate::{CapEntry, Inactive, Reason};
 
 pub struct Route {
     /// `None` if its LocalQueue leads nowhere.
@@ -41,6 +41,9 @@ impl Route {
             Ok(limit) => limit,
             Err(reason) => return refused(Some(reason), false),
         };
+        if let Some(reason) = over_cap(key, id, quota) {
+            return refused(Some(reason), false);
+        }
         let choices = if id == BUILT_IN { Ok(vec![Choice::new()]) } else { quota.choices(id, &key.demand) };
         match choices {
             Ok(choices) => {
@@ -117,6 +120,15 @@ fn time_limit(key: &GroupKey, queue: QueueId, quota: &Quota) -> Result<Option<Du
         (Some(own), _) => Ok(Some(own)),
         (None, most) => Ok(policy.default_time_limit.into_iter().chain(most).min()),
     }
+}
+
+/// The refusal, if one job is more than its author may ever hold.
+fn over_cap(key: &GroupKey, queue: QueueId, quota: &Quota) -> Option<Reason> {
+    let cap = quota.spec(queue)?.users.cap_of(key.author.as_ref());
+    let take = (!cap.is_empty() && key.demand.reservation.is_none()).then(|| key.take())?;
+    let (resource, most) = cap.iter().find(|(resource, most)| take.get(resource) > *most)?;
+    let cap = CapEntry { user: key.author.clone(), resource: resource.to_owned(), most };
+    Some(Reason::OverUserCap { queue: quota.accounts[queue].name.clone(), cap })
 }
 
 fn area(variant: &Variant, limit: Duration, quota: &Quota) -> u128 {

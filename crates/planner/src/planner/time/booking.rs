@@ -64,7 +64,7 @@ impl Planner {
         self.bookings.get(reservation).map(|(_, booking)| (&booking.reservation, &booking.placement))
     }
 
-    /// Opens and closes the windows whose time has come, and decides nothing.
+    /// Opens and closes the windows whose time has come, counts what users have held, and decides nothing.
     ///
     /// [`plan`](Self::plan) does this. A planner that only answers questions must be told the time here.
     pub fn advance(&mut self, now: Time) {
@@ -72,6 +72,7 @@ impl Planner {
         while let Some(&(_, id)) = self.bookings.alarms.first().filter(|(at, _)| *at <= now) {
             self.update_phase(id);
         }
+        self.review_users(now);
     }
 
     /// The reservations whose risk, phase or held room may have changed since the last call.

@@ -1,7 +1,7 @@
 //! When waiting jobs will start: the front of each queue is played forward, by each queue's own rules.
 //!
 //! Every job is taken to run to its limit. Nothing new arrives, nothing is preempted, and queues take turns by rank
-//! and not by fair share. The work is bounded, whatever the length of the queues.
+//! and not by fair share. Users keep their present standing. The work is bounded, whatever the length of the queues.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -10,6 +10,7 @@ use super::future::{Future, HORIZON, Memory, Parting};
 use super::{Attempt, Heads};
 use crate::fleet::{SiteId, label};
 use crate::planner::Planner;
+use crate::planner::users::SupposedHoldings;
 use crate::quota::QueueId;
 use crate::waiting::{Discipline, Effort, GroupId, Ticket};
 use crate::{Estimate, ExpectedStart, JobKey, Reason, Time};
@@ -30,6 +31,7 @@ struct Play<'a> {
     lines: Vec<Line>,
     memories: HashMap<GroupId, Memory>,
     partings: Vec<Parting<'a>>,
+    holdings: SupposedHoldings,
     asked: HashMap<&'a JobKey, Option<Estimate>>,
     /// How many of those are in a line.
     unanswered: usize,
@@ -144,6 +146,7 @@ impl<'a> Play<'a> {
             lines,
             memories: HashMap::new(),
             partings: Vec::new(),
+            holdings: SupposedHoldings::default(),
             asked,
             unanswered,
         }
@@ -157,8 +160,14 @@ impl<'a> Play<'a> {
             let now = self.future.now;
             let rests = self.lines.iter().flat_map(|line| &line.waiting).filter_map(|it| it.rank.job.not_before);
             let wake = rests.chain(self.last_closing).filter(|at| *at > now).min();
+            let known = self.partings.len();
             if goes_on(self) && self.future.advance(wake, |it| self.partings.push(it)).is_none() {
                 return self.lines.iter().flat_map(Line::stuck).collect();
+            }
+            for parting in &self.partings[known..] {
+                if let Parting::Job(holding) = parting {
+                    self.holdings.end(self.planner, holding);
+                }
             }
         }
         HashMap::new()
@@ -183,6 +192,11 @@ impl<'a> Play<'a> {
             self.lines.iter().enumerate().filter_map(|(index, line)| next_of(index, line)).collect();
         while let Some((_, index)) = turns.pop_first().filter(|_| self.unanswered > 0 && self.future.effort < BUDGET) {
             let Some(ticket) = self.lines[index].untried.pop() else { continue };
+            if !stuck.contains(&ticket.group)
+                && self.holdings.is_capped(planner, &planner.waiting.groups[ticket.group], now)
+            {
+                stuck.insert(ticket.group);
+            }
             if !stuck.contains(&ticket.group) && !self.try_to_start(index, &ticket, &heads) {
                 stuck.insert(ticket.group);
                 self.hold_up(index, ticket, &mut heads);
@@ -218,6 +232,7 @@ impl<'a> Play<'a> {
             return false;
         };
         self.future.start(&attempt, group, &offer);
+        self.holdings.start(planner, ticket.group, attempt.gone_by(planner.options.margin));
         self.has_leapt |= self.last_closing == Some(self.future.now);
         if self.asked.contains_key(job) {
             let estimate = self.estimate(&self.lines[index], offer.placement.site);
