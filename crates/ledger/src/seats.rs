@@ -15,6 +15,8 @@ pub struct Seat {
     pub node: String,
     /// Whether the cluster has reserved room, which the pod could take if it were not pinned to `node`.
     pub is_near_reservations: bool,
+    /// Whether the pod's volumes all exist, so that `node` is sure to reach them.
+    pub has_bound_volumes: bool,
     ledger: Arc<Ledger>,
     cluster: ClusterName,
     pod: ObjectKey,
@@ -39,11 +41,20 @@ impl Ledger {
             labels: set.constraints.labels.clone(),
             anti_affinity: set.constraints.pod_anti_affinity.clone(),
             host_ports: set.constraints.host_ports.clone(),
+            claims: set.constraints.claims().map(str::to_owned).collect(),
             ..Pod::default()
         };
         books.seat(cluster, pod);
         let is_near_reservations = books.planner.has_reservations_on(cluster);
-        Ok(Seat { node, is_near_reservations, ledger: self.clone(), cluster: cluster.clone(), pod: key.clone() })
+        let has_bound_volumes = books.planner.are_bound(cluster, &key.namespace, &set.constraints.volumes);
+        Ok(Seat {
+            node,
+            is_near_reservations,
+            has_bound_volumes,
+            ledger: self.clone(),
+            cluster: cluster.clone(),
+            pod: key.clone(),
+        })
     }
 
     /// Waits until the planner has run since the last call, as it does whenever room may have come free. It has one

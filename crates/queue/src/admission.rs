@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use roadstead_planner::{Allocation, ClusterName, Loan};
+use roadstead_planner::{Allocation, ClusterName, Demand, Loan};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -37,6 +37,9 @@ pub(crate) struct Admission {
     /// That Job's `activeDeadlineSeconds` was added by this admission, and is not its author's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adds_deadline: bool,
+    /// Its volumes may not suit the planned nodes, so kube-scheduler chooses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unpinned: bool,
     /// Present once the attempt is being ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop: Option<Stop>,
@@ -130,6 +133,12 @@ pub(crate) struct Requeue {
     pub until: Option<Timestamp>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub avoid: BTreeSet<ClusterName>,
+    /// The cluster on whose volumes it may have left checkpoints, and to which it therefore returns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub home: Option<ClusterName>,
+    /// Its pods did not start on their planned nodes, perhaps since those could attach no more volumes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unpin: bool,
 }
 
 impl Requeue {
@@ -155,7 +164,23 @@ impl Requeue {
             preempted_by: stop.preempted_by.clone(),
             until: is_setback.then(|| backoff(setbacks)),
             avoid,
+            home: earlier.and_then(|earlier| earlier.home.clone()),
+            unpin: false,
         }
+    }
+
+    /// Adds what follows from the volumes of the job, whose `admission` has ended.
+    pub fn with_volumes(self, demand: &Demand, admission: &Admission, stop: &Stop) -> Requeue {
+        let home = match stop.reason.as_str() {
+            _ if !demand.leaves_data() => None,
+            // Its owner, or the fleet's, has chosen that it should start afresh rather than wait for that cluster.
+            reason::CLUSTER_LOST | reason::CLUSTER_LEAVING => None,
+            // It never ran.
+            reason::REFUSED | reason::MISSING_CONFIGURATION => self.home,
+            _ => Some(admission.allocation.cluster.clone()),
+        };
+        let unpin = stop.reason == reason::START_TIMEOUT && !admission.unpinned && demand.volumes().next().is_some();
+        Requeue { home, unpin, ..self }
     }
 
     /// The time before which no cluster may take the job.
@@ -206,6 +231,42 @@ mod tests {
         let second = requeue(Some(&preempted), "east", Then::BackOff);
         let ends = [first, preempted, second].map(|requeue| requeue.not_before().map(|time| time.as_second()));
         assert_eq!(ends, [Some(1), None, Some(2)]);
+    }
+
+    fn mounting(is_read_only: bool) -> Demand {
+        let mut set = roadstead_planner::PodSet::default();
+        set.constraints.volumes.push(roadstead_planner::Volume::Claim { name: "data".into(), is_read_only });
+        Demand { pod_sets: vec![set], ..Demand::default() }
+    }
+
+    #[test]
+    fn a_job_returns_to_where_it_may_have_written() {
+        let admission: Admission = serde_json::from_str(STORED).unwrap();
+        for (demand, earlier, reason, home) in [
+            (mounting(false), None, reason::PREEMPTED, Some("east")),
+            (mounting(false), Some("west"), reason::START_TIMEOUT, Some("east")),
+            (mounting(false), None, reason::REFUSED, None),
+            (mounting(false), Some("east"), reason::REFUSED, Some("east")),
+            (mounting(false), Some("east"), reason::CLUSTER_LOST, None),
+            (mounting(true), None, reason::PREEMPTED, None),
+            (Demand::default(), None, reason::PREEMPTED, None),
+        ] {
+            let earlier = Requeue { home: earlier.map(ClusterName::from), ..Requeue::default() };
+            let stop = Stop::new(Then::Requeue, reason, "message");
+            let after = Requeue::after(Some(&earlier), &admission, &stop, |_| Timestamp::MAX);
+            assert_eq!(after.with_volumes(&demand, &admission, &stop).home, home.map(ClusterName::from), "{reason}");
+        }
+    }
+
+    #[test]
+    fn a_job_with_volumes_that_does_not_start_is_tried_pinned_and_unpinned_in_turn() {
+        let stop = Stop::new(Then::BackOff, reason::START_TIMEOUT, "message");
+        for (demand, unpinned, unpin) in
+            [(mounting(true), false, true), (mounting(true), true, false), (Demand::default(), false, false)]
+        {
+            let admission = Admission { unpinned, ..serde_json::from_str(STORED).unwrap() };
+            assert_eq!(Requeue::default().with_volumes(&demand, &admission, &stop).unpin, unpin);
+        }
     }
 
     #[test]

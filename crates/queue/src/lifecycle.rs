@@ -158,6 +158,9 @@ async fn wait(job: &impl Lifecycle, turn: &Turn<'_>) -> Result<()> {
 async fn admit(job: &impl Lifecycle, turn: &Turn<'_>, allocation: Allocation) -> Result<()> {
     let (queue, workload) = (turn.queue, &*turn.workload);
     let attempt = workload.attempts().saturating_add(1);
+    let volumes = workload.request.iter().flat_map(|request| request.demand.volumes());
+    let unpinned = workload.requeue.as_ref().is_some_and(|requeue| requeue.unpin)
+        || !queue.ledger.read(|planner| planner.are_bound(&allocation.cluster, &workload.object.namespace, volumes));
     let mut admission = Admission {
         uid: workload.uid().to_owned(),
         attempt,
@@ -165,6 +168,7 @@ async fn admit(job: &impl Lifecycle, turn: &Turn<'_>, allocation: Allocation) ->
         items: vec![],
         original: None,
         adds_deadline: false,
+        unpinned,
         stop: None,
     };
     let mut patch = job.admit(turn, &mut admission);
@@ -251,7 +255,10 @@ async fn release(job: &impl Lifecycle, turn: &Turn<'_>, admission: &Admission, s
         return Ok(());
     }
     let backoff = |setbacks| later(turn.clock.now, job.backoff(turn.queue.options.requeue_backoff, setbacks));
-    let requeue = Requeue::after(turn.workload.requeue.as_deref(), admission, stop, backoff);
+    let mut requeue = Requeue::after(turn.workload.requeue.as_deref(), admission, stop, backoff);
+    if let Ok(request) = &turn.workload.request {
+        requeue = requeue.with_volumes(&request.demand, admission, stop);
+    }
     let annotations = json!({names::ADMISSION_ANNOTATION: null, names::REQUEUE_ANNOTATION: encode(&requeue)});
     job.release(turn, json!({"metadata": {"annotations": annotations}})).await.context("cannot requeue the job")?;
     Ok(())

@@ -312,6 +312,7 @@ impl Metadata {
         let may_borrow = self.setting(names::BORROW_RESERVED_ROOM_ANNOTATION, |text| text.to_lowercase().parse())?;
         let time_limit = needs.time_limit.into_iter().chain(self.unless_running(self.time_limit())?).min();
         drop_generated_labels(&mut needs.pod_sets);
+        let Requeue { avoid, home, .. } = self.requeue().unwrap_or_default();
         let demand = Demand {
             pod_sets: needs.pod_sets,
             time_limit,
@@ -319,7 +320,8 @@ impl Metadata {
                 hub_only: needs.hub_only,
                 selector: selector.unwrap_or_default(),
                 kinds: needs.kinds,
-                avoid: self.requeue().map(|requeue| requeue.avoid).unwrap_or_default(),
+                avoid,
+                home,
             },
             reservation,
             // A job that has said how long it needs would only be stopped short.

@@ -6,11 +6,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher as _, RandomState};
 use std::sync::Arc;
 
+use roadstead_api::names::GROUP_LABEL;
 use roadstead_fleet::{Cluster, HUB, Settings, Stock};
 use roadstead_planner::{ClusterName, JobKey, LabelSelector, Labels, NamespaceAccess, Node, Planner, Pod};
 use roadstead_runtime::{ObjectKey, Watch};
 
 use super::pods::{OwnedPods, Sighting};
+use super::storage::{self, Storage};
 use crate::holding::{Joiners, Marks, NodeMarks, Placeholder};
 
 pub(crate) struct Books {
@@ -28,6 +30,8 @@ pub(super) struct Site {
     /// Pods come first, then nodes. Empty without a connection. Dropping these waits for their subscribers, so it is
     /// never done under the lock.
     pub(super) watches: Vec<Watch>,
+    pub(super) storage_watches: Vec<Watch>,
+    storage: Storage,
     settings: Arc<Settings>,
     is_fresh: bool,
     namespaces: BTreeSet<String>,
@@ -57,11 +61,16 @@ impl Site {
         let selector = &self.settings.namespace_selector;
         if !labels.map_or(*selector == LabelSelector::default(), |labels| selector.matches(labels)) {
             NamespaceAccess::Forbidden
-        } else if self.cluster.is_hub() || self.namespaces.contains(namespace) {
+        } else if self.cluster.is_hub() || self.namespaces.contains(namespace) || self.would_create(labels) {
             NamespaceAccess::Usable
         } else {
             NamespaceAccess::Missing
         }
+    }
+
+    /// Whether a namespace with these labels on the hub is made here when it is first needed.
+    fn would_create(&self, labels: Option<&Labels>) -> bool {
+        self.settings.creates_namespaces && labels.is_some_and(|labels| labels.contains_key(GROUP_LABEL))
     }
 
     fn publish_access(&self, planner: &mut Planner, namespace: &str, labels: Option<&Labels>) {
@@ -151,12 +160,14 @@ impl Books {
     }
 
     pub(super) fn add_site(&mut self, cluster: &Arc<Cluster>) {
-        let (watches, namespaces, nodes, marks, seated) = Default::default();
+        let (watches, storage_watches, storage, namespaces, nodes, marks, seated) = Default::default();
         let site = Site {
             cluster: cluster.clone(),
             settings: cluster.settings(),
             is_fresh: false,
             watches,
+            storage_watches,
+            storage,
             namespaces,
             nodes,
             marks,
@@ -177,8 +188,12 @@ impl Books {
     /// Tells the planner how a cluster stands now, and says whether its freshness changed.
     pub(super) fn refresh(&mut self, name: &ClusterName) -> bool {
         let Some(site) = self.sites.get_mut(name) else { return false };
-        let is_fresh =
-            site.cluster.is_reachable() && !site.watches.is_empty() && site.watches.iter().all(Watch::is_fresh);
+        // The first list of its storage is awaited, or a job with volumes would go to whichever cluster was quickest.
+        let is_fresh = site.cluster.is_reachable()
+            && !site.watches.is_empty()
+            && site.watches.iter().all(Watch::is_fresh)
+            && (site.is_fresh || site.storage_watches.iter().all(|it| it.is_synced() || it.failure().is_some()));
+        self.planner.hide_storage(name, !site.storage_watches.iter().all(Watch::is_fresh));
         let was_fresh = std::mem::replace(&mut site.is_fresh, is_fresh);
         let before = std::mem::replace(&mut site.settings, site.cluster.settings());
         let settings = &site.settings;
@@ -193,7 +208,9 @@ impl Books {
             kinds: BTreeSet::clone(&site.cluster.kinds()),
             elastic: settings.elastic.clone(),
         });
-        if before.namespace_selector != settings.namespace_selector {
+        if before.namespace_selector != settings.namespace_selector
+            || before.creates_namespaces != settings.creates_namespaces
+        {
             self.publish_all_access(name);
         }
         was_fresh != is_fresh
@@ -231,6 +248,12 @@ impl Books {
             }
         }
         Some(self.planner.stranded_on(cluster, name))
+    }
+
+    pub(super) fn sight_storage(&mut self, cluster: &ClusterName, key: &ObjectKey, change: storage::Change) {
+        if let Some(site) = self.sites.get_mut(cluster) {
+            site.storage.sight(&mut self.planner, cluster, key, change);
+        }
     }
 
     /// Says whether it is news.

@@ -1,10 +1,12 @@
-//! Keeps the planner's picture of every cluster: its nodes, pods, namespaces and ResourceQuotas.
+//! Keeps the planner's picture of every cluster: its nodes, pods, namespaces, ResourceQuotas and storage.
 //!
-//! A cluster takes work only while it answers and all four watches are up to date. What was last seen of one that
-//! does not stays in the books, since its work may well still be running.
+//! A cluster takes work only while it answers and the watches on the first four are up to date. What was last seen of
+//! one that does not stays in the books, since its work may well still be running. Storage that cannot be watched keeps
+//! out only the work that has volumes.
 
 mod books;
 mod pods;
+mod storage;
 mod views;
 
 use std::sync::{Arc, Weak};
@@ -24,7 +26,9 @@ use crate::{Change, Ledger, holding};
 const USAGE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(crate) fn rights() -> Rights {
-    Rights::new().allow_group("", &["nodes", "pods", "namespaces", "resourcequotas"], Rights::READ)
+    Rights::new()
+        .allow_group("", &["nodes", "pods", "namespaces", "resourcequotas"], Rights::READ)
+        .and(roadstead_fleet::storage_rights())
 }
 
 pub(crate) fn start(ledger: &Arc<Ledger>, shutdown: &Shutdown) {
@@ -103,10 +107,24 @@ impl FleetObserver for Observer {
                 (Scope::all(Resource::NAMESPACES).metadata_only(), Feed::namespace),
                 (Scope::all(Resource::RESOURCE_QUOTAS), Feed::resource_quota),
             ];
+            let storage: [(Resource, Sight); 3] = [
+                (storage::CLAIMS, |feed, key, raw| {
+                    feed.storage(key, storage::Change::Claim(read("PersistentVolumeClaim", raw)))
+                }),
+                (storage::VOLUMES, |feed, key, raw| {
+                    feed.storage(key, storage::Change::Volume(read("PersistentVolume", raw)))
+                }),
+                (storage::CLASSES, |feed, key, raw| {
+                    feed.storage(key, storage::Change::Class(read("StorageClass", raw)))
+                }),
+            ];
             let feed = |sight| Arc::new(Feed { ledger: ledger.clone(), cluster: cluster.clone(), sight });
-            let mut watches = Vec::from(feeds.map(|(scope, sight)| watches.subscribe(scope, feed(sight))));
+            let mut on_storage =
+                Vec::from(storage.map(|(kind, sight)| watches.subscribe(Scope::all(kind), feed(sight))));
+            let mut on_room = Vec::from(feeds.map(|(scope, sight)| watches.subscribe(scope, feed(sight))));
             if let Some(site) = ledger.books.lock().sites.get_mut(cluster.name()) {
-                site.watches.append(&mut watches);
+                site.watches.append(&mut on_room);
+                site.storage_watches.append(&mut on_storage);
             }
         }
         refresh(&ledger, cluster);
@@ -191,6 +209,11 @@ impl Feed {
         // Nothing can be created in a namespace that is being deleted.
         let metadata = metadata.filter(|metadata| self.cluster.is_hub() || metadata.deletion_timestamp.is_none());
         self.book(|books, cluster| books.sight_namespace(cluster, &key.name, metadata.map(|it| it.labels)));
+        self.ledger.wake();
+    }
+
+    fn storage(&self, key: &ObjectKey, change: storage::Change) {
+        self.book(|books, cluster| books.sight_storage(cluster, key, change));
         self.ledger.wake();
     }
 

@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use super::pods::{OwnedPod, Owner, PodPhase, PodRecord, Sighting};
 use crate::holding::{Joiner, Placeholder, PlaceholderState};
 use crate::job_key;
-use crate::podspec::{Container, Footprint, PodTemplate, Quantities, Requirements, Source, or_default};
+use crate::podspec::{Container, Footprint, PodTemplate, Quantities, Requirements, Source, VolumeSource, or_default};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -150,6 +150,7 @@ struct PodSpec {
     host_network: bool,
     affinity: Affinity,
     scheduling_gates: Vec<Gate>,
+    volumes: Vec<VolumeSource>,
 }
 
 #[derive(Deserialize)]
@@ -220,6 +221,7 @@ impl PodView {
             labels: self.metadata.labels,
             anti_affinity: self.spec.affinity.pod_anti_affinity.required,
             host_ports,
+            claims: self.spec.volumes.into_iter().filter_map(VolumeSource::into_claim).collect(),
             owner: None,
         }
     }

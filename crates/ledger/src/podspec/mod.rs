@@ -7,6 +7,7 @@ mod footprint;
 mod quantities;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use roadstead_api::names::REQUIRED_TOPOLOGY_ANNOTATION;
 use roadstead_planner::{
@@ -21,6 +22,7 @@ pub use footprint::Defaults;
 pub(crate) use footprint::{Container, Footprint, Requirements, Source, fill_gaps};
 pub use quantities::Quantities;
 pub(crate) use quantities::Written;
+pub(crate) use volumes::VolumeSource;
 
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
@@ -112,14 +114,7 @@ pub struct PodSpec {
     #[serde(deserialize_with = "or_default")]
     resource_claims: Vec<ResourceClaim>,
     #[serde(deserialize_with = "or_default")]
-    volumes: Vec<Volume>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    persistent_volume_claim: Option<IgnoredAny>,
-    ephemeral: Option<IgnoredAny>,
+    volumes: Vec<VolumeSource>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -162,6 +157,7 @@ impl PodTemplate {
             pod_anti_affinity: spec.affinity.pod_anti_affinity.required.clone(),
             topology_spread: spec.topology_spread_constraints.clone(),
             host_ports: spec.footprint().host_ports(),
+            volumes: spec.volumes.iter().filter_map(VolumeSource::volume).collect(),
         })
     }
 }
@@ -185,12 +181,12 @@ impl PodSpec {
     }
 
     /// Whether its pods may be held to their planned nodes. They may not if something that the planner does not model
-    /// has a say in the node, since the planned one could then be impossible.
+    /// has a say in the node, since the planned one could then be impossible. Whether their volumes allow it
+    /// depends on the cluster: see [`Planner::are_bound`](roadstead_planner::Planner::are_bound).
     pub fn is_pinnable(&self) -> bool {
         matches!(self.scheduler_name.as_str(), "" | DEFAULT_SCHEDULER)
             && self.node_name.is_empty()
             && self.runtime_class_name.is_empty()
-            && self.volumes.iter().all(|volume| volume.persistent_volume_claim.is_none() && volume.ephemeral.is_none())
     }
 
     /// Fails if its pods get devices by dynamic resource allocation. They would count as needing none.

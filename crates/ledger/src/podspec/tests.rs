@@ -138,12 +138,27 @@ fn bytes_and_values_read_alike() {
 }
 
 #[test]
+fn only_persistent_volumes_are_kept() {
+    use roadstead_planner::Volume;
+    let volumes = json!([
+        {"emptyDir": {}, "persistentVolumeClaim": null},
+        {"persistentVolumeClaim": {"claimName": "data", "readOnly": true}},
+        {"ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "ssd"}}}},
+        {"ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": null}}}},
+    ]);
+    let new = |class: &str| Volume::New { class: class.to_owned(), outlasts_attempt: false };
+    assert_eq!(
+        template(json!({"volumes": volumes})).constraints().unwrap().volumes,
+        [Volume::Claim { name: "data".into(), is_read_only: true }, new("ssd"), new("")]
+    );
+}
+
+#[test]
 fn pods_are_pinned_only_when_the_planner_knows_all_that_decides_their_node() {
     let cases = [
         (json!({"schedulerName": "default-scheduler", "volumes": [{"emptyDir": {}}], "resourceClaims": []}), true),
         (json!({"schedulerName": "volcano"}), false),
-        (json!({"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}), false),
-        (json!({"volumes": [{"ephemeral": {}}]}), false),
+        (json!({"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}), true),
         (json!({"runtimeClassName": "kata"}), false),
         (json!({"nodeName": "a"}), false),
     ];

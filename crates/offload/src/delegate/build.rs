@@ -295,9 +295,9 @@ mod tests {
     #[test]
     fn a_delegate_is_pinned_unless_the_targets_scheduler_knows_better() {
         let wish = json!({"affinity": {"podAntiAffinity": {PREFERRED: []}}});
-        let claim = json!({"volumes": [{"name": "v", "persistentVolumeClaim": {}}]});
+        let runtime = json!({"runtimeClassName": "kata"});
         for (spec, is_reserved, is_pinned) in
-            [(json!({}), false, true), (wish.clone(), false, false), (wish, true, true), (claim, true, false)]
+            [(json!({}), false, true), (wish.clone(), false, false), (wish, true, true), (runtime, true, false)]
         {
             let mut blueprint = blueprint(ELECT_ANNOTATION, spec.clone(), json!({})).unwrap();
             blueprint.pin("n1", is_reserved, "hub-id");

@@ -62,6 +62,7 @@ impl Reservations {
     pub fn pin(&self, key: &ObjectKey, pod: &mut Value) {
         if let Some((Some(seat), _)) = self.held.lock().get(key)
             && seat.is_near_reservations
+            && seat.has_bound_volumes
             && PodTemplate::from_value(pod).is_ok_and(|template| template.spec.is_pinnable())
         {
             pin_to_node(pod, &seat.node);

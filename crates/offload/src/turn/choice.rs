@@ -40,8 +40,8 @@ impl Request {
         let selector = proxy.annotations.get(CLUSTER_SELECTOR_ANNOTATION).map(|text| text.parse()).transpose();
         Ok(Self {
             blueprint: Blueprint::of(proxy, &pod, cluster_name)?,
-            // A port is taken on one of the target's nodes, and not on all of them.
-            constraints: Constraints { host_ports: Vec::new(), ..constraints },
+            // A port is taken on one of the target's nodes, and not on all of them. Volumes are the target's too.
+            constraints: Constraints { host_ports: Vec::new(), volumes: Vec::new(), ..constraints },
             selector: selector
                 .map_err(|it| format!("annotation `{CLUSTER_SELECTOR_ANNOTATION}`: {it}"))?
                 .unwrap_or_default(),

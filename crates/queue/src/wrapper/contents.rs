@@ -9,7 +9,7 @@ use roadstead_ledger::podspec::{Defaults, PodTemplate};
 use roadstead_planner::PodSet;
 use serde_json::Value;
 
-use super::Wrapper;
+use super::{Wrapper, volumes};
 use crate::admission::Admission;
 use crate::attempt::{Attempt, Item};
 use crate::manifest::{Header, Name, Pinning, Site, derived_name};
@@ -110,7 +110,11 @@ impl Contents {
             let problem = |error| format!("has a bad pod template at `{}`: {error}", site.path);
             let template = PodTemplate::from_value(object.manifest.pointer(&site.pointer).unwrap_or(&Value::Null));
             let template = template.map_err(problem)?;
-            found.push(template.pod_set(site.count, defaults).map_err(problem)?);
+            let mut set = template.pod_set(site.count, defaults).map_err(problem)?;
+            if object.header.kind == "StatefulSet" {
+                volumes::add_claim_templates(&mut set, &object.manifest);
+            }
+            found.push(set);
             let pinning = if template.spec.is_pinnable() { site.pinning } else { Pinning::Never };
             templates.push(Template { pointer: site.pointer.clone(), pod_set: Some(first + index), pinning });
             self.grace = self.grace.max(template.spec.grace());
@@ -162,7 +166,11 @@ impl Contents {
     pub fn needs(&self) -> Needs<'_> {
         let kinds: BTreeSet<_> = self.headers().map(|header| kind_name(header.group(), &header.kind)).collect();
         let pod_priority_class = self.pod_priority_class.as_deref();
-        Needs { pod_sets: self.pod_sets.clone(), kinds, grace: self.grace, pod_priority_class, ..Needs::default() }
+        let mut pod_sets = self.pod_sets.clone();
+        for claim in self.objects().filter(|object| object.header.kind == "PersistentVolumeClaim") {
+            volumes::allow_for_claim(&mut pod_sets, &claim.name, &claim.manifest);
+        }
+        Needs { pod_sets, kinds, grace: self.grace, pod_priority_class, ..Needs::default() }
     }
 
     /// The objects as an attempt creates them, and the configuration that must be there first.
@@ -176,6 +184,7 @@ impl Contents {
             match (object.header.group(), object.header.kind.as_str()) {
                 ("", "ConfigMap") => need.exclude(ConfigKind::ConfigMap, &object.name),
                 ("", "Secret") => need.exclude(ConfigKind::Secret, &object.name),
+                ("", "ServiceAccount") => need.exclude_account(&object.name),
                 _ => {}
             }
             for Template { pointer, pod_set, pinning } in templates {

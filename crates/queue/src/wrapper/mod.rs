@@ -7,6 +7,7 @@ mod authority;
 mod components;
 mod contents;
 mod mcad;
+mod volumes;
 
 use std::time::Duration;
 
