@@ -41,6 +41,8 @@ pub const RESERVATION_LABEL: &str = "roadstead.dev/reservation";
 pub const REQUIRE_QUEUE_LABEL: &str = "roadstead.dev/require-queue";
 /// On every pod that is made for labs: `machine` or `pull`.
 pub const LAB_POD_LABEL: &str = "roadstead.dev/lab-pod";
+/// On a group's namespace, and on what `roadstead group add` made for it: the group's name.
+pub const GROUP_LABEL: &str = "roadstead.dev/group";
 /// On a pod that holds reserved room: the hub that made it.
 pub const PLACEHOLDER_LABEL: &str = "roadstead.dev/placeholder";
 

@@ -59,6 +59,8 @@ pub struct MemberClusterSpec {
     pub kubeconfig_secret: Option<KubeconfigSecret>,
     /// The namespaces, chosen by their labels on the hub, whose jobs may run here. Absent means all.
     pub namespace_selector: Option<LabelSelector>,
+    /// Makes a group's namespace and service accounts here when its work first needs them.
+    pub create_namespaces: bool,
     /// Among the clusters where a job fits, the one with the highest preference runs it.
     #[serde_with(skip_apply)]
     pub preference: i32,

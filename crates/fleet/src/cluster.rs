@@ -85,6 +85,8 @@ pub struct Settings {
     pub labels: Labels,
     /// The namespaces that may use it, by their labels on the hub.
     pub namespace_selector: LabelSelector,
+    /// Whether groups' namespaces and service accounts are made there: see [`furnish`](crate::furnish()).
+    pub creates_namespaces: bool,
     /// Work goes to the highest preference that has room.
     pub preference: i32,
     /// Set if an autoscaler adds nodes.
@@ -113,6 +115,7 @@ impl Settings {
         settings.preference = object.spec.preference;
         settings.unschedulable = object.spec.unschedulable;
         if name != HUB {
+            settings.creates_namespaces = object.spec.create_namespaces;
             settings.identity = object.metadata.annotations.as_ref().and_then(|all| all.get(IDENTITY_KEY).cloned());
             settings.is_leaving = object.metadata.deletion_timestamp.is_some();
             settings.is_unguarded = !object.metadata.finalizers.iter().flatten().any(|name| name == FINALIZER);

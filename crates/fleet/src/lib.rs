@@ -17,6 +17,7 @@ mod credentials;
 pub mod enroll;
 mod fleet;
 pub mod follow;
+mod furnish;
 pub mod hold;
 mod kinds;
 mod metrics;
@@ -31,6 +32,7 @@ use roadstead_runtime::{ApiError, Connection, ObjectKey, Resource, Rights};
 
 pub use crate::cluster::{Cluster, Settings, Stock};
 pub use crate::fleet::{Fleet, FleetObserver};
+pub use crate::furnish::{FurnishError, furnish, furnishing_rights};
 pub use crate::kinds::kind_name;
 pub use crate::options::{FleetOptions, ProbeTiming, StaticMember};
 pub use crate::status::set_condition;
@@ -75,6 +77,15 @@ pub fn workload_rights() -> Rights {
         .allow_group("jobset.x-k8s.io", &["jobsets"], MANAGE)
         .allow_group("kubeflow.org", &["pytorchjobs"], MANAGE)
         .allow_group("ray.io", &["rayclusters", "rayjobs", "rayservices"], MANAGE)
+}
+
+/// What it takes to know where volumes are, in the hub or a member.
+pub fn storage_rights() -> Rights {
+    Rights::new().allow_group("", &["persistentvolumeclaims", "persistentvolumes"], &["list", "watch"]).allow_group(
+        "storage.k8s.io",
+        &["storageclasses"],
+        &["list", "watch"],
+    )
 }
 
 /// Asks which cluster answers. It is also the health probe: it takes credentials, rights and storage to succeed.

@@ -186,4 +186,5 @@ pub fn rights() -> Rights {
         .allow_subresource(&Resource::NODES, "status", &["update"])
         .allow_group("", &["namespaces", "secrets", "events"], &["list", "watch"])
         .allow(&Resource::of::<admiralty::PodChaperon>(), &["delete"])
+        .and(roadstead_fleet::furnishing_rights())
 }

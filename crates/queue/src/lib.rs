@@ -271,5 +271,8 @@ pub fn rights(namespace: &str) -> Rights {
             // To be the owner that blocks deletion of what it creates.
             .allow_subresource(&resource, "finalizers", &["update"])
     });
-    own.and(queued).allow(&Resource::JOBS, &["update"]).and(roadstead_fleet::workload_rights())
+    own.and(queued)
+        .allow(&Resource::JOBS, &["update"])
+        .and(roadstead_fleet::workload_rights())
+        .and(roadstead_fleet::furnishing_rights())
 }

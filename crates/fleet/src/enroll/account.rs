@@ -15,18 +15,20 @@ use roadstead_runtime::{Connection, ObjectKey, Propagation, Resource, Rights, Sc
 use serde_json::{Value, json};
 
 use super::{AGGREGATION_LABEL, ensure_namespace, poll};
-use crate::{hold, workload_rights};
+use crate::{furnish, hold, storage_rights, workload_rights};
 
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
 
 /// What the hub may do in a member, before an administrator adds kinds.
-fn member_rights() -> Rights {
+fn member_rights(creates_namespaces: bool) -> Rights {
     Rights::new()
         .allow_group("", &["nodes", "namespaces", "resourcequotas", "events"], Rights::READ)
         // Some clusters ask for this before an object may hold up its owner's deletion.
         .allow_subresource(&Resource::CONFIG_MAPS, "finalizers", &["update"])
         .and(workload_rights())
         .and(hold::rights())
+        .and(storage_rights())
+        .and(if creates_namespaces { furnish::member_rights() } else { Rights::new() })
         // What follows an offloaded pod, and the streams that reach one.
         .allow_group("networking.k8s.io", &["ingresses"], &["get", "list", "watch", "create", "update", "delete"])
         .allow_group("discovery.k8s.io", &["endpointslices"], &["list", "watch", "create", "update", "delete"])
@@ -47,7 +49,7 @@ impl Account<'_> {
     }
 
     /// Makes or updates the account in `namespace`, and returns a kubeconfig's `user` for it.
-    pub(super) async fn make(&self, namespace: &str) -> Result<Value> {
+    pub(super) async fn make(&self, namespace: &str, creates_namespaces: bool) -> Result<Value> {
         let name = self.name();
         let in_namespace = ObjectKey::new(namespace, &name);
         self.create(&in_namespace).await?;
@@ -55,7 +57,7 @@ impl Account<'_> {
         // Two roles, so that the fixed rights hold at once and do not wait for the aggregation controller.
         let selector = json!({"matchLabels": {AGGREGATION_LABEL: "true"}});
         let roles = [
-            (name.clone(), json!({"rules": member_rights().cluster})),
+            (name.clone(), json!({"rules": member_rights(creates_namespaces).cluster})),
             (format!("{name}-added"), json!({"aggregationRule": {"clusterRoleSelectors": [selector]}})),
         ];
         for (role, rules) in roles {

@@ -105,7 +105,7 @@ pub async fn add(hub: &Connection, member: &Connection, enrolment: &Enrolment) -
 
     let account = Account { member, hub_id: &hub_id };
     let namespace = &enrolment.account_namespace;
-    let user = account.make(namespace).await?;
+    let user = account.make(namespace, registration.creates_namespaces).await?;
     // Tried by the administrator's route, since the hub's may be closed to this machine.
     let version = try_out(&account::kubeconfig(name, namespace, member.config(), None, &user)?, name).await?;
     let kubeconfig = account::kubeconfig(name, namespace, member.config(), enrolment.server.as_deref(), &user)?;
@@ -190,6 +190,8 @@ struct Registration {
     key: ObjectKey,
     object: Value,
     is_new: bool,
+    /// What the object says of this once it is written. The account's rights follow it.
+    creates_namespaces: bool,
 }
 
 impl Registration {
@@ -200,6 +202,9 @@ impl Registration {
         ensure!(is_served, "the hub does not serve MemberClusters; run `roadstead crds | kubectl apply -f -`");
         let present = hub.get_opt(&resource, &key).await?.map(|it| it.parse::<MemberCluster>()).transpose()?;
         let is_leaving = present.as_ref().is_some_and(|present| present.metadata.deletion_timestamp.is_some());
+
+        let asked = enrolment.settings.get("createNamespaces").map(|value| *value == true);
+        let creates_namespaces = asked.or(present.as_ref().map(|it| it.spec.create_namespaces)).unwrap_or(false);
 
         let mut spec = enrolment.settings.clone();
         let reference =
@@ -218,7 +223,7 @@ impl Registration {
             let path = resource.collection_path("")? + "?dryRun=All&fieldValidation=Strict";
             hub.post_json::<Value>(&path, &object).await.context("the hub refuses the MemberCluster")?;
         }
-        Ok(Self { key, object, is_new: present.is_none() })
+        Ok(Self { key, object, is_new: present.is_none(), creates_namespaces })
     }
 
     async fn write(&self, hub: &Connection) -> Result<()> {

@@ -1,9 +1,9 @@
-//! Finds the ConfigMaps and Secrets that pod specs name.
+//! Finds the ConfigMaps, Secrets and service accounts that pod specs name.
 //!
 //! Specs are read as JSON, and anything of an unexpected shape names nothing: the member's API server refuses a
 //! malformed template later, with a better message than we could give.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde_json::Value;
@@ -74,9 +74,12 @@ pub(super) enum Need {
     Required,
 }
 
-/// The ConfigMaps and Secrets that some pod specs name, each once.
+/// The ConfigMaps, Secrets and service accounts that some pod specs name, each once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct References(BTreeMap<(ConfigKind, String), Need>);
+pub struct References {
+    configuration: BTreeMap<(ConfigKind, String), Need>,
+    accounts: BTreeSet<String>,
+}
 
 impl References {
     /// Collects the names in `specs`, each the `spec` of a pod or pod template.
@@ -96,12 +99,22 @@ impl References {
 
     /// Leaves out an object that the caller creates itself.
     pub fn exclude(&mut self, kind: ConfigKind, name: &str) {
-        self.0.remove(&(kind, name.to_owned()));
+        self.configuration.remove(&(kind, name.to_owned()));
     }
 
-    /// Whether nothing needs to go along.
+    /// Leaves out a service account that the caller creates itself.
+    pub fn exclude_account(&mut self, name: &str) {
+        self.accounts.remove(name);
+    }
+
+    /// The service accounts that the pods run as.
+    pub fn accounts(&self) -> &BTreeSet<String> {
+        &self.accounts
+    }
+
+    /// Whether no ConfigMap or Secret needs to go along.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.configuration.is_empty()
     }
 
     /// Each object, by kind and name.
@@ -110,10 +123,12 @@ impl References {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (ConfigKind, &str, Need)> {
-        self.0.iter().map(|((kind, name), need)| (*kind, name.as_str(), *need))
+        self.configuration.iter().map(|((kind, name), need)| (*kind, name.as_str(), *need))
     }
 
     fn read_pod_spec(&mut self, spec: &Value) {
+        let mut named = ["serviceAccountName", "serviceAccount"].into_iter().filter_map(|field| spec[field].as_str());
+        self.accounts.insert(named.find(|name| !name.is_empty()).unwrap_or("default").to_owned());
         for container in CONTAINER_LISTS.iter().flat_map(|list| items(&spec[list])) {
             self.read_each(&container["env"], IN_ENV);
             self.read_each(&container["envFrom"], IN_ENV_FROM);
@@ -141,7 +156,7 @@ impl References {
 
     fn insert(&mut self, kind: ConfigKind, name: &Value, need: Need) {
         if let Some(name) = name.as_str().filter(|name| !name.is_empty()) {
-            let known = self.0.entry((kind, name.to_owned())).or_insert(need);
+            let known = self.configuration.entry((kind, name.to_owned())).or_insert(need);
             *known = need.max(*known);
         }
     }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::TryFutureExt as _;
 use jiff::Timestamp;
 use roadstead_api::admiralty::keys::{HAS_FINALIZER_LABEL, TARGET_ANNOTATION};
+use roadstead_fleet::furnish;
 use roadstead_ledger::Seat;
 use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource};
 use serde::de::IgnoredAny;
@@ -17,7 +19,7 @@ use super::choice::{Choice, Request};
 use super::{CLEARING_POLL, Outcome, RECHECK, Site, Standing, Turn};
 use crate::delegate::{Delegate, Progress};
 use crate::proxy::{Proxy, status};
-use crate::target::Target;
+use crate::target::{Origin, Target};
 
 /// How long a pod waits for targets that are coming up. After a restart, the first to answer would otherwise get all.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
@@ -147,9 +149,17 @@ impl Turn<'_> {
             let message = format!("In the target, `{keys}` would have another label's key, and has a hash added to it");
             context.events.warning(&proxy.reference(), "LabelCollision", message);
         }
-        seat.iter().for_each(|it| blueprint.pin(&it.node, it.is_near_reservations, context.fleet.hub_id()));
+        seat.iter()
+            .filter(|it| it.has_bound_volumes)
+            .for_each(|it| blueprint.pin(&it.node, it.is_near_reservations, context.fleet.hub_id()));
         let (key, object) = (blueprint.key.clone(), blueprint.into_object(&target.node, outpost.link.protocol));
         let created = async {
+            if let Origin::Member(name) = &target.settings.origin
+                && let Some(member) = context.fleet.cluster(name.as_str())
+            {
+                let furnished = furnish(&context.fleet, &member, &proxy.key.namespace, proxy.references.accounts());
+                outpost.call(furnished.err_into::<anyhow::Error>()).await?;
+            }
             outpost.call(self.offload.follower.prepare(&target, &proxy)).await?;
             anyhow::Ok(outpost.create(&key, &object, &proxy.uid).await?)
         };

@@ -12,6 +12,7 @@ use roadstead_api::names;
 use roadstead_fleet::Cluster;
 use roadstead_fleet::anchor::{Anchor, AnchorSpec};
 use roadstead_fleet::follow::{References, follow};
+use roadstead_fleet::furnish;
 use roadstead_runtime::{ApiError, ObjectKey, Propagation, Raw, Resource};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -137,6 +138,10 @@ impl Attempt<'_> {
             attempt: self.admission.attempt,
         };
         let refused = |error: anyhow::Error| format!("Cluster {cluster} refused the job: {error:#}");
+        match furnish(&self.turn.queue.fleet, &self.cluster, self.namespace(), need.accounts()).await {
+            Err(error) if error.is_refusal() => return Ok(Err(Refusal::Forbidden(refused(error.into())))),
+            furnished => furnished?,
+        }
         let anchor = match Anchor::ensure(&self.cluster, self.namespace(), spec).await {
             Err(error) if error.is_refusal() => return Ok(Err(Refusal::Forbidden(refused(error.into())))),
             anchor => anchor?,
