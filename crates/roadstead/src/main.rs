@@ -46,6 +46,9 @@ enum Command {
     /// Write, check and test scenarios, and look after a class's learners
     #[command(subcommand)]
     Lab(commands::lab::Command),
+    /// Set up a group of people: its namespace, rights, queue and quota
+    #[command(subcommand)]
+    Group(commands::group::Command),
     /// Add, list and remove the clusters of the fleet
     #[command(subcommand)]
     Cluster(commands::cluster::Command),
@@ -96,6 +99,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Simulate(args) => commands::simulate::run(&args),
         Command::Ssh(args) => block_on(commands::ssh::run(*args)),
         Command::Lab(command) => block_on(commands::lab::run(command)),
+        Command::Group(command) => block_on(commands::group::run(command)),
         Command::Cluster(command) => block_on(commands::cluster::run(command)),
         Command::Run(settings) => block_on(controller::run(*settings)),
         Command::Compat(command) => block_on(commands::compat::run(command)),

@@ -48,6 +48,10 @@ pub struct AddArgs {
     /// A label for jobs' cluster selectors to match; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     label: Vec<(String, String)>,
+    /// Let Roadstead make a group's namespace and service accounts there when they are first needed [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    create_namespaces: Option<bool>,
     #[command(flatten)]
     member: MemberArgs,
     #[command(flatten)]
@@ -116,13 +120,17 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 async fn add(args: AddArgs) -> anyhow::Result<()> {
     let hub = args.hub.connect().await?;
     let member = args.member.connect(&args.name, &args.hub).await?;
+    let settings = [
+        args.preference.map(|preference| ("preference".to_owned(), preference.into())),
+        args.create_namespaces.map(|creates| ("createNamespaces".to_owned(), creates.into())),
+    ];
     let enrolment = Enrolment {
         name: args.name,
         secret_namespace: hub.namespace,
         account_namespace: enroll::DEFAULT_ACCOUNT_NAMESPACE.to_owned(),
         server: args.server,
         labels: args.label.into_iter().collect(),
-        settings: args.preference.map(|preference| ("preference".to_owned(), preference.into())).into_iter().collect(),
+        settings: settings.into_iter().flatten().collect(),
     };
     let name = &enrolment.name;
     let enrolled = enroll::add(&hub.connection, &member, &enrolment)

@@ -8,6 +8,7 @@ pub mod crds;
 #[cfg(feature = "sandbox")]
 pub mod demo;
 mod flags;
+pub mod group;
 pub mod jobs;
 pub mod lab;
 pub mod logs;
