@@ -14,7 +14,7 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// NAME, job/NAME, appwrapper/NAME or reservation/NAME
+    /// NAME, or KIND/NAME as in job/train, jobset/train or reservation/class
     #[arg(required = true, value_name = "NAME")]
     targets: Vec<Target>,
     #[command(flatten)]

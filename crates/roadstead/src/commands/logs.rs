@@ -8,7 +8,7 @@ use crate::hub::{HubArgs, JobName, Tracker};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// NAME, job/NAME or appwrapper/NAME
+    /// NAME, or KIND/NAME as in job/train or jobset/train
     job: JobName,
     /// Wait for the job to start, and go on until it ends
     #[arg(short, long)]

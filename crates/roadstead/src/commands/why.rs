@@ -9,7 +9,7 @@ use crate::render;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// NAME, job/NAME or appwrapper/NAME
+    /// NAME, or KIND/NAME as in job/train or jobset/train
     job: JobName,
     /// Print data in place of text
     #[arg(short, long, value_name = "FORMAT")]

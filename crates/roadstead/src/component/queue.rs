@@ -9,6 +9,7 @@ use clap::ArgAction;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use roadstead_access::FrontProxy;
+use roadstead_api::training::Framework;
 use roadstead_api::{Reservation, duration, kueue, legacy, workload};
 use roadstead_fleet::hold::DEFAULT_PLACEHOLDER_IMAGE;
 use roadstead_queue::{Context, Options, Queue, live, webhook};
@@ -123,7 +124,9 @@ pub async fn withdrawn(hub: &Connection) {
 fn on_users_kinds(verbs: &[&str]) -> Rights {
     let wrappers = |rights: Rights, group| rights.allow_group(group, &["appwrappers"], verbs);
     let reservations = Rights::new().allow(&Resource::of::<Reservation>(), verbs);
-    [workload::GROUP, legacy::WORKLOAD_GROUP].into_iter().fold(reservations, wrappers)
+    let training = |rights: Rights, it: Framework| rights.allow_group(it.facts().group, &[it.facts().plural], verbs);
+    let own = [workload::GROUP, legacy::WORKLOAD_GROUP].into_iter().fold(reservations, wrappers);
+    Framework::ALL.into_iter().fold(own, training)
 }
 
 /// `roadstead rbac` grants this. Under wider rights than it gives, the step is not left to the user.

@@ -102,8 +102,11 @@ impl StoredJob {
         let has = |label: &str| self.object["metadata"]["labels"][label].is_string();
         let is_part =
             [names::JOB_UID_LABEL, names::MCAD_APPWRAPPER_LABEL, names::APPWRAPPER_LABEL].into_iter().any(has);
-        self.kind() == JobKind::AppWrapper
-            || (has(names::QUEUE_NAME_LABEL) && !is_part && !is_part_of_a_job(&self.object))
+        let needs_room = match Framework::of(self.kind()) {
+            Some(framework) => framework.needs_room(&self.object),
+            None => !is_part_of_a_job(&self.object),
+        };
+        self.kind() == JobKind::AppWrapper || (has(names::QUEUE_NAME_LABEL) && !is_part && needs_room)
     }
 }
 
@@ -131,9 +134,7 @@ impl Hub {
                 }
             }
         }
-        let served = Framework::ALL.map(Framework::facts).map(async |Facts { group, version, name, .. }| {
-            self.connection.resolve(&format!("{group}/{version}"), name).await
-        });
+        let served = Framework::ALL.map(async |it| self.connection.resolve(&it.api_version(), it.facts().name).await);
         resources.extend(try_join_all(served).await.context("cannot ask the hub")?.into_iter().flatten());
         Ok(resources)
     }

@@ -31,7 +31,7 @@ const CHECKS_AT_ONCE: usize = 16;
                       roadstead submit [OPTIONS] --image <IMAGE> [-- <COMMAND>...]"
 )]
 pub struct Args {
-    /// Manifests of Jobs and AppWrappers, with any ConfigMaps, Secrets and Services they need; `-` is standard input
+    /// Manifests of jobs of any kind that is queued, with any ConfigMaps, Secrets and Services they need; `-` is standard input
     #[arg(value_name = "FILE", conflicts_with = "ImageArgs")]
     files: Vec<PathBuf>,
     /// The same as FILE, as kubectl spells it
@@ -129,6 +129,8 @@ fn refusal(error: ApiError, object: &Prepared) -> anyhow::Error {
     let message = format!("cannot create {} from {}", object.title(), object.origin);
     let hint = if error.is_already_exists() {
         format!("choose another name, or first run `roadstead cancel {}`", object.title())
+    } else if is_unserved(&error) && object.framework().is_some() {
+        format!("the hub needs the definition of {}, from the project that makes its operator", object.resource.kind)
     } else if is_unserved(&error) {
         INSTALL_HINT.to_owned()
     } else {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, bail, ensure};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use roadstead_api::training::{Facts, Framework};
 use roadstead_api::workload::AppWrapper;
 use roadstead_api::{Quantity, duration, legacy, names, workload};
 use roadstead_planner::quantity;
@@ -17,12 +18,21 @@ use serde_json::Value;
 use crate::commands::{label_value, reservation_name};
 use crate::error::UserError;
 
-const JOBS: [Resource; 4] = [
+const JOBS: [Resource; 8] = [
     Resource::JOBS,
     Resource::namespaced(workload::GROUP, "v1beta1", "appwrappers", "AppWrapper"),
     Resource::namespaced(workload::GROUP, "v1beta2", "appwrappers", "AppWrapper"),
     Resource::namespaced(legacy::WORKLOAD_GROUP, "v1beta1", "appwrappers", "AppWrapper"),
+    resource_for(Framework::JobSet),
+    resource_for(Framework::PyTorchJob),
+    resource_for(Framework::RayJob),
+    resource_for(Framework::RayCluster),
 ];
+
+const fn resource_for(framework: Framework) -> Resource {
+    let Facts { group, version, plural, name, .. } = framework.facts();
+    Resource::namespaced(group, version, plural, name)
+}
 
 /// What may come in the same file as a job.
 const COMPANIONS: [Resource; 3] = [Resource::CONFIG_MAPS, Resource::SECRETS, Resource::SERVICES];
@@ -71,6 +81,11 @@ pub struct Prepared {
 impl Prepared {
     pub fn is_job(&self) -> bool {
         JOBS.contains(&self.resource)
+    }
+
+    /// Whose kind it is, if an operator's.
+    pub fn framework(&self) -> Option<Framework> {
+        Framework::named(&self.resource.group, &self.resource.kind)
     }
 
     /// Empty if the API server is to make one up.
@@ -124,7 +139,7 @@ pub fn all(inputs: Vec<(String, Value)>, args: &QueueArgs, namespace: Option<&st
     }
     ensure!(
         objects.iter().any(Prepared::is_job),
-        UserError::new("there is no Job or AppWrapper to submit").with_hint("use `kubectl apply` for other objects")
+        UserError::new("there is no job to submit").with_hint("use `kubectl apply` for other objects")
     );
     objects.sort_by_key(Prepared::is_job);
     Ok(objects)
@@ -159,8 +174,8 @@ fn resource_of(object: &Value) -> anyhow::Result<Resource> {
     ensure!(
         !of_kind.is_empty(),
         UserError::new(format!("the kind `{kind}` cannot be submitted")).with_hint(
-            "submit takes Jobs and AppWrappers, with their ConfigMaps, Secrets and Services; \
-             to queue anything else, wrap it in an AppWrapper"
+            "submit takes Jobs, JobSets, PyTorchJobs, RayJobs, RayClusters and AppWrappers, \
+             with their ConfigMaps, Secrets and Services; to queue anything else, wrap it in an AppWrapper"
         )
     );
     let known = of_kind.iter().map(|resource| format!("`{}`", resource.api_version())).collect::<Vec<_>>().join(" or ");
@@ -196,6 +211,11 @@ fn check_job(job: &Prepared) -> anyhow::Result<()> {
         check_shape::<Job>(&job.object)?;
         let has_containers = spec["template"]["spec"]["containers"].as_array().is_some_and(|list| !list.is_empty());
         ensure!(has_containers, "it has no `spec.template.spec.containers`");
+    } else if let Some(framework) = job.framework() {
+        ensure!(
+            framework.needs_room(&job.object),
+            "it runs within another job or cluster, so use `kubectl apply` for it"
+        );
     } else {
         let wrapper = check_shape::<AppWrapper>(&job.object)?.spec;
         ensure!(
@@ -230,11 +250,13 @@ fn check_quantities(value: &Value, path: &str, holds_amounts: bool) -> anyhow::R
 }
 
 fn enqueue(job: &mut Prepared, args: &QueueArgs) {
-    let is_plain_job = job.resource == Resource::JOBS;
+    let (is_plain_job, framework) = (job.resource == Resource::JOBS, job.framework());
     let object = &mut job.object;
     // MCAD's wrappers create nothing until they are admitted, and need no LocalQueue.
-    let is_suspendable = is_plain_job || object["spec"]["components"].is_array();
-    if is_suspendable {
+    let is_suspendable = is_plain_job || framework.is_some() || object["spec"]["components"].is_array();
+    if let Some(framework) = framework {
+        json_patch::merge(object, &framework.setting("suspend", true));
+    } else if is_suspendable {
         object["spec"]["suspend"] = true.into();
     }
 
@@ -259,8 +281,11 @@ fn enqueue(job: &mut Prepared, args: &QueueArgs) {
     if let Some(selector) = by_name.or_else(|| args.cluster_selector.clone()) {
         object["metadata"]["annotations"][names::CLUSTER_SELECTOR_ANNOTATION] = selector.into();
         // Only such a Job can leave the hub. The webhook would set this too, but it may be off.
-        if is_plain_job && args.cluster.as_deref() != Some(names::HUB) && object["spec"]["managedBy"].is_null() {
+        let may_leave = args.cluster.as_deref() != Some(names::HUB);
+        if is_plain_job && may_leave && object["spec"]["managedBy"].is_null() {
             object["spec"]["managedBy"] = names::MANAGED_BY_QUEUE.into();
+        } else if let Some(framework) = framework.filter(|it| may_leave && it.control(object, "managedBy").is_null()) {
+            json_patch::merge(object, &framework.setting("managedBy", framework.facts().delegate));
         }
     }
 }
@@ -310,6 +335,19 @@ mod tests {
             assert_eq!(object["metadata"]["labels"][names::QUEUE_NAME_LABEL].as_str(), queue);
             assert_eq!(object["spec"]["suspend"] == true, is_suspended);
         }
+    }
+
+    #[test]
+    fn an_operators_kind_is_held_and_freed_to_leave_in_its_own_fields() {
+        let job =
+            json!({ "apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "metadata": { "name": "a" }, "spec": {} });
+        let args = QueueArgs { cluster: Some("east".to_owned()), ..QueueArgs::default() };
+        let object = prepare([job], &args).unwrap().remove(0).object;
+        assert_eq!(
+            object["spec"],
+            json!({ "runPolicy": { "suspend": true, "managedBy": names::MANAGED_BY_MULTIKUEUE } })
+        );
+        assert_eq!(object["metadata"]["labels"][names::QUEUE_NAME_LABEL], "default");
     }
 
     #[test]
