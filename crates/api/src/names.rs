@@ -109,6 +109,8 @@ pub const MAX_RESERVATION_LEAD_ANNOTATION: &str = "roadstead.dev/max-reservation
 pub const USER_CAPS_ANNOTATION: &str = "roadstead.dev/user-caps";
 /// On a ClusterQueue: other caps for named users, one a line, such as `ada: nvidia.com/gpu=16`.
 pub const USER_CAP_EXCEPTIONS_ANNOTATION: &str = "roadstead.dev/user-cap-exceptions";
+/// On a ClusterQueue that weighs past use: the age at which use counts half.
+pub const USAGE_HALF_LIFE_ANNOTATION: &str = "roadstead.dev/usage-half-life";
 /// On a ClusterQueue: which fields were written in a form that only v1beta1 has.
 pub const V1BETA1_SPELLINGS_ANNOTATION: &str = "roadstead.dev/v1beta1-spellings";
 

@@ -14,6 +14,7 @@ use tokio::sync::{Notify, SetOnce};
 use crate::holding::{self, Holder};
 use crate::inventory::{self, Books, PodRecord};
 use crate::metrics::LedgerMetrics;
+use crate::past_use::{self, Record};
 use crate::planning;
 use crate::podspec::Defaults;
 use crate::quota::{self, Catalog, UnknownPriorityClass};
@@ -87,7 +88,7 @@ pub struct LedgerOptions {
     pub planner: Options,
     /// How long start-up waits for members that have neither been listed nor failed.
     pub member_wait: Duration,
-    /// Roadstead's own namespace in the hub, for placeholders and the object that confirmations pass through.
+    /// Roadstead's own namespace in the hub, for placeholders, past use and the object that confirmations pass through.
     pub namespace: String,
     /// The image of the pods that hold reserved room.
     pub placeholder_image: String,
@@ -116,6 +117,7 @@ pub struct Ledger {
     pub(crate) catalog: RwLock<Catalog>,
     pub(crate) register: Register,
     pub(crate) holder: Holder,
+    pub(crate) past_use: Record,
     pub(crate) tenant: SetOnce<Arc<dyn Tenant>>,
     pub(crate) signals: Signals,
 }
@@ -124,6 +126,7 @@ pub struct Ledger {
 #[derive(Default)]
 pub(crate) struct Signals {
     pub(crate) plan: Notify,
+    pub(crate) planned: Notify,
     pub(crate) catalog_changed: Notify,
     pub(crate) sites_changed: Notify,
     pub(crate) queues_changed: Notify,
@@ -148,6 +151,7 @@ impl Ledger {
             catalog: RwLock::default(),
             register: Register::default(),
             holder: Holder::new(),
+            past_use: Record::watch(fleet.hub_watches(), &options.namespace),
             tenant: SetOnce::new(),
             signals: Signals::default(),
             fleet,
@@ -159,6 +163,7 @@ impl Ledger {
         holding::start(&ledger, events, shutdown);
         shutdown.spawn_cancellable(ledger.clone().await_sync());
         shutdown.spawn_cancellable(planning::run(ledger.clone()));
+        shutdown.spawn_cancellable(past_use::store_while_leader(ledger.clone()));
         metrics.register_collector(Box::new(LedgerMetrics(Arc::downgrade(&ledger))));
         ledger
     }
@@ -285,6 +290,7 @@ impl Ledger {
         self.fleet.synced().await;
         self.signals.quota_loaded.wait().await;
         self.register.synced().await;
+        self.past_use.synced().await;
         self.until(Books::hub_is_known).await;
         if tokio::time::timeout(self.options.member_wait, self.until(Books::members_have_settled)).await.is_err() {
             tracing::warn!("going on without the members that have not been listed yet");

@@ -17,6 +17,7 @@ mod holding;
 mod inventory;
 mod ledger;
 mod metrics;
+mod past_use;
 pub mod pinning;
 mod planning;
 pub mod podspec;
@@ -47,5 +48,9 @@ pub fn job_key(namespace: &str, uid: &str) -> JobKey {
 
 /// What the ledger needs in the hub, when Roadstead's own namespace is `namespace`.
 pub fn rights(namespace: &str) -> Rights {
-    inventory::rights().and(quota::rights()).and(reservations::rights(namespace)).and(holding::rights(namespace))
+    inventory::rights()
+        .and(quota::rights())
+        .and(reservations::rights(namespace))
+        .and(holding::rights(namespace))
+        .and(past_use::rights(namespace))
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Ledger, now};
+use crate::{Ledger, now, past_use};
 
 /// The most decisions that are made in one hold of the lock.
 const BATCH: usize = 64;
@@ -15,8 +15,17 @@ const TICK: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(ledger: Arc<Ledger>) {
     // A standby decides nothing, but its answers must follow the windows as they open and close.
+    let mut recalled = None;
     while tokio::time::timeout(TICK, ledger.leading()).await.is_err() {
         ledger.read(|planner| planner.advance(now()));
+        let written = ledger.past_use.written().filter(|_| ledger.is_synced() && ledger.signals.opened.initialized());
+        if std::mem::replace(&mut recalled, written) != written {
+            past_use::recall(&ledger);
+        }
+    }
+    // A standby that has followed all along knows what was used since the last record, too.
+    if recalled.is_none() || recalled != ledger.past_use.written() {
+        past_use::recall(&ledger);
     }
     let tenant = ledger.tenant.wait().await;
     while ledger.fleet.fence().is_open() {
@@ -39,6 +48,7 @@ pub(crate) async fn run(ledger: Arc<Ledger>) {
             ledger.holder.wake();
             ledger.register.review(&reservations);
         }
+        ledger.signals.planned.notify_one();
         ledger.signals.queues_changed.notify_one();
         ledger.signals.usage_changed.notify_one();
         ledger.signals.room_changed.notify_one();

@@ -127,7 +127,12 @@ impl Replay<'_> {
                 ..Demand::default()
             };
             let (key, stretch) = (key(index), limit.filter(|_| demand.never_borrows).unwrap_or(logged.run_time));
-            let job = Job { queue: Some(queue.into()), ..Job::new(key.clone(), namespace, key.as_str(), now, demand) };
+            let author = logged.owner.user.map(|number| format!("user-{number}").into());
+            let job = Job {
+                queue: Some(queue.into()),
+                author,
+                ..Job::new(key.clone(), namespace, key.as_str(), now, demand)
+            };
             self.present.insert(key.clone(), Present { index, logged, job, stretch });
             self.enqueue(&key, now);
         }

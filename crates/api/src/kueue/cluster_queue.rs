@@ -60,7 +60,7 @@ pub struct ClusterQueueSpec {
     pub fair_sharing: Option<FairSharing>,
     /// Outside approvals that a job needs. Not supported: it makes the queue inactive.
     pub admission_checks_strategy: Option<AdmissionChecksStrategy>,
-    /// Sharing among LocalQueues by past use. Not supported: asking for it makes the queue inactive.
+    /// Sharing among its LocalQueues, and the users of each, by past use.
     pub admission_scope: Option<AdmissionScope>,
     /// Moving admitted jobs to better flavors. Not supported: it makes the queue inactive.
     pub concurrent_admission_policy: Option<ConcurrentAdmissionPolicy>,

@@ -19,6 +19,10 @@ pub struct Explanation {
     pub waiting_on: Vec<String>,
     /// The quota that is short.
     pub quota: Vec<QuotaShortfall>,
+    /// Where its author's cap leaves too little. `jobs` counts jobs.
+    pub user_cap: Vec<Shortfall>,
+    /// Where its queue weighs past use: its author's largest mean share of any resource there, from 0 to 1.
+    pub past_use: Option<f64>,
     /// What each cluster says, quota aside, in order of preference.
     pub clusters: Vec<ClusterFit>,
 }

@@ -10,12 +10,14 @@
 //! | `usagereports`, `namespaces/NS/usagereports`, each with `?`[`UsageOptions`] | [`UsageReportList`] |
 //! | `clusters` | [`ClusterList`] |
 //! | `quotas` | [`QuotaList`] |
+//! | `unqueueduses`, `namespaces/NS/unqueueduses` | [`UnqueuedUseList`] |
 //!
 //! A [`ReservationReview`] is posted to `namespaces/NS/reservationreviews`.
 
 mod calendar;
 mod ending;
 mod explanation;
+mod fairness;
 mod job;
 mod review;
 mod stored;
@@ -28,6 +30,7 @@ use serde::{Deserialize, Serialize};
 pub use self::calendar::*;
 pub use self::ending::*;
 pub use self::explanation::*;
+pub use self::fairness::*;
 pub use self::job::*;
 pub use self::review::*;
 pub use self::sweep::*;
@@ -95,6 +98,9 @@ pub struct Quota {
     pub admitted: usize,
     /// Its quota and use, by flavor and resource.
     pub usage: Vec<QuotaUsage>,
+    /// In a ClusterQueue with caps or past use: its users, or only the caller unless the caller may get the queue.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub users: Vec<QuotaUser>,
     /// What is wrong with it.
     pub problems: Vec<String>,
     /// What is below it.

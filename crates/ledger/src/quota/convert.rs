@@ -7,23 +7,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use roadstead_api::duration;
+use roadstead_api::kueue::AdmissionMode;
 use roadstead_api::names::{
     BACKFILL_ANNOTATION, DEFAULT_TIME_LIMIT_ANNOTATION, MAX_RESERVATION_LEAD_ANNOTATION,
-    MAX_RESERVATION_LENGTH_ANNOTATION, MAX_TIME_LIMIT_ANNOTATION, QUOTA_TREE_LABEL,
+    MAX_RESERVATION_LENGTH_ANNOTATION, MAX_TIME_LIMIT_ANNOTATION, QUOTA_TREE_LABEL, USAGE_HALF_LIFE_ANNOTATION,
+    USER_CAP_EXCEPTIONS_ANNOTATION, USER_CAPS_ANNOTATION,
 };
 use roadstead_planner::{
     Backfill, ClusterQueue, Cohort, Flavor, FlavorFungibility, FlavorQuota, LabelSelector, LocalQueue, Preemption,
-    QueueingStrategy, QuotaConfig, QuotaSubtree, ResourceGroup, Resources, StopPolicy, TimePolicy, TreeNode, Weight,
-    quantity,
+    QueueingStrategy, QuotaConfig, QuotaSubtree, ResourceGroup, Resources, StopPolicy, TimePolicy, TreeNode,
+    UserPolicy, Weight, quantity,
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::users;
 use crate::podspec::{SpecError, Written};
 
 /// On a QuotaSubtree, followed by a node's name: the only namespaces, separated by commas, that may use the node.
 const NAMESPACES_ANNOTATION: &str = "namespaces.roadstead.dev/";
+
+const DEFAULT_HALF_LIFE: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -85,7 +90,7 @@ struct FairSharing {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct AdmissionScope {
-    admission_mode: Option<String>,
+    admission_mode: Option<AdmissionMode>,
 }
 
 /// What is wrong with one object, each as a phrase that names the field.
@@ -144,6 +149,25 @@ impl Problems {
             self.0.push(format!("`{DEFAULT_TIME_LIMIT_ANNOTATION}` is longer than `{MAX_TIME_LIMIT_ANNOTATION}`"));
         }
         policy
+    }
+
+    fn user_policy(&mut self, annotations: &Value, scope: &AdmissionScope, groups: &[ResourceGroup]) -> UserPolicy {
+        let weighs_past_use = scope.admission_mode == Some(AdmissionMode::UsageBasedAdmissionFairSharing);
+        let half_life = |text: &str| match duration::parse(text) {
+            Ok(_) if !weighs_past_use => {
+                Err("it needs `spec.admissionScope.admissionMode: UsageBasedAdmissionFairSharing`".to_owned())
+            }
+            Ok(length) if length < Duration::from_secs(1) => Err("it must be at least 1s".to_owned()),
+            parsed => parsed.map_err(|error| error.to_string()),
+        };
+        let half_life = self.annotation(annotations, USAGE_HALF_LIFE_ANNOTATION, half_life);
+        let exceptions =
+            self.annotation(annotations, USER_CAP_EXCEPTIONS_ANNOTATION, |it| users::exceptions(it, groups));
+        UserPolicy {
+            cap: self.annotation(annotations, USER_CAPS_ANNOTATION, |it| users::cap(it, groups)).unwrap_or_default(),
+            exceptions: exceptions.unwrap_or_default(),
+            half_life: weighs_past_use.then(|| half_life.unwrap_or(DEFAULT_HALF_LIFE)),
+        }
     }
 
     fn annotation<T>(&mut self, all: &Value, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
@@ -221,11 +245,10 @@ pub(super) fn flavor(object: &Value) -> Flavor {
 pub(super) fn cluster_queue(object: &Value) -> ClusterQueue {
     let mut problems = Problems::default();
     let spec: ClusterQueueSpec = problems.read(&object["spec"]);
-    if spec.admission_scope.admission_mode.is_some_and(|mode| mode != "NoAdmissionFairSharing") {
-        problems.unsupported("admissionScope");
-    }
+    let (resource_groups, annotations) = (problems.groups(spec.resource_groups), &object["metadata"]["annotations"]);
     ClusterQueue {
-        resource_groups: problems.groups(spec.resource_groups),
+        users: problems.user_policy(annotations, &spec.admission_scope, &resource_groups),
+        resource_groups,
         namespace_selector: spec.namespace_selector,
         cohort: unless_empty(spec.cohort_name),
         strategy: spec.queueing_strategy,
@@ -233,7 +256,7 @@ pub(super) fn cluster_queue(object: &Value) -> ClusterQueue {
         preemption: spec.preemption,
         flavor_fungibility: spec.flavor_fungibility,
         weight: problems.weight(&spec.fair_sharing),
-        time: problems.time_policy(&object["metadata"]["annotations"]),
+        time: problems.time_policy(annotations),
         unsupported: problems.0,
     }
 }
@@ -241,11 +264,8 @@ pub(super) fn cluster_queue(object: &Value) -> ClusterQueue {
 pub(super) fn local_queue(object: &Value) -> LocalQueue {
     let mut problems = Problems::default();
     let spec: LocalQueueSpec = problems.read(&object["spec"]);
-    // LocalQueues are weighed against each other only by past usage, which the planner does not do.
-    if problems.weight(&spec.fair_sharing) != Weight::default() {
-        problems.unsupported("fairSharing");
-    }
-    LocalQueue { cluster_queue: spec.cluster_queue, stop_policy: spec.stop_policy, unsupported: problems.0 }
+    let weight = problems.weight(&spec.fair_sharing);
+    LocalQueue { cluster_queue: spec.cluster_queue, stop_policy: spec.stop_policy, weight, unsupported: problems.0 }
 }
 
 pub(super) fn cohort(object: &Value) -> Cohort {
@@ -375,8 +395,8 @@ mod tests {
             (queue, json!({"concurrentAdmissionPolicy": {}}), "`spec.concurrentAdmissionPolicy` is not".into()),
             (
                 queue,
-                json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}),
-                "`spec.admissionScope` is not".into(),
+                json!({"admissionScope": {"admissionMode": "ByLot"}}),
+                "`spec.admissionScope.admissionMode`: unknown variant `ByLot`".into(),
             ),
             (queue, json!({"preemption": {"fromTheFuture": true}}), "`spec.preemption.fromTheFuture` is not".into()),
             (
@@ -405,14 +425,14 @@ mod tests {
                 json!({"resourceGroups": groups(json!({"name": "cpu", "lendingLimit": "-1"}))}),
                 format!("{resource}.lendingLimit`"),
             ),
-            (local, json!({"fairSharing": {"weight": 2}}), "`spec.fairSharing` is not".into()),
+            (local, json!({"fairSharing": {"weight": "a"}}), "`spec.fairSharing.weight`: `a`".into()),
             (of_flavor, json!({"topologyName": "racks"}), "`spec.topologyName` is not".into()),
         ];
         for (convert, spec, expected) in cases {
             let problems = convert(&json!({"spec": spec}));
             assert!(matches!(&problems[..], [problem] if problem.starts_with(&expected)), "{spec}: {problems:?}");
         }
-        assert!(local(&json!({"spec": {"fairSharing": {"weight": 1}}})).is_empty());
+        assert_eq!(local_queue(&json!({"spec": {"fairSharing": {"weight": 2}}})).weight, Weight(2000));
         let taint = json!({"key": "spot", "effect": "NoExecute", "timeAdded": "2025-01-01T00:00:00Z"});
         assert!(of_flavor(&json!({"spec": {"nodeTaints": [taint]}})).is_empty());
     }
@@ -429,6 +449,28 @@ mod tests {
             (json!({DEFAULT_TIME_LIMIT_ANNOTATION: "2h", MAX_TIME_LIMIT_ANNOTATION: "1h"}), "is longer than"),
         ] {
             let problems = read(annotations).unsupported;
+            assert!(matches!(&problems[..], [problem] if problem.contains(expected)), "{problems:?}");
+        }
+    }
+
+    #[test]
+    fn rules_about_users_are_read_from_annotations_and_the_admission_mode() {
+        let (on, off) = ("UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing");
+        let read = |mode: &str, annotations| {
+            let spec = json!({"admissionScope": {"admissionMode": mode}});
+            cluster_queue(&json!({"metadata": {"annotations": annotations}, "spec": spec}))
+        };
+        assert_eq!(read(off, json!({})).users, UserPolicy::default());
+        assert_eq!(read(on, json!({})).users.half_life, Some(DEFAULT_HALF_LIFE));
+        assert_eq!(read(on, json!({USAGE_HALF_LIFE_ANNOTATION: "2h"})).users.half_life, Some(Duration::from_hours(2)));
+        let caps = json!({USER_CAPS_ANNOTATION: "jobs=1, pods=2", USER_CAP_EXCEPTIONS_ANNOTATION: "ada: jobs=3"});
+        assert_eq!(read(off, caps).users.cap_of(Some(&"ada".into())).to_string(), "jobs=3, pods=2");
+        for (mode, annotations, expected) in [
+            (off, json!({USAGE_HALF_LIFE_ANNOTATION: "2h"}), "usage-half-life`: it needs `spec.admissionScope"),
+            (on, json!({USAGE_HALF_LIFE_ANNOTATION: 0}), "usage-half-life`: it must be at least 1s"),
+            (off, json!({USER_CAPS_ANNOTATION: "cpu=1"}), "user-caps`: the queue has no quota for `cpu`"),
+        ] {
+            let problems = read(mode, annotations).unsupported;
             assert!(matches!(&problems[..], [problem] if problem.contains(expected)), "{problems:?}");
         }
     }

@@ -8,6 +8,7 @@ mod convert;
 mod kueue;
 mod priorities;
 mod status;
+mod users;
 
 use std::sync::Arc;
 use std::time::Duration;

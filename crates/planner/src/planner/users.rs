@@ -44,14 +44,10 @@ impl Planner {
     }
 
     /// Takes up what [`take_past_use`](Self::take_past_use) gave `at` an earlier time. Call it once the quota is set
-    /// and the running jobs are restored: they count as having run since.
-    pub fn restore_past_use(&mut self, past: Vec<PastUse>, at: Time, now: Time) {
+    /// and the running jobs are restored: what they have held since is added.
+    pub fn restore_past_use(&mut self, past: &[PastUse], at: Time, now: Time) {
         self.review_users(now);
-        for past in past {
-            if let Some(queue) = self.quota.find_queue(&past.cluster_queue) {
-                self.users.restore(queue, past, at.min(now));
-            }
-        }
+        self.users.restore(past, at, &self.running, now);
         self.review_users(now);
     }
 

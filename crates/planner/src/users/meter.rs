@@ -18,12 +18,9 @@ pub struct Meter {
 impl Meter {
     /// The mean at `time`, if nothing changes before.
     pub fn read(&self, time: Time, half_life: Duration) -> BTreeMap<String, f64> {
-        let kept = (-time.since(self.since).div_duration_f64(half_life)).exp2();
-        let mut average = self.average.clone();
+        let (mut average, kept) = (self.average.clone(), kept_after(time.since(self.since), half_life));
         average.values_mut().for_each(|amount| *amount *= kept);
-        for (resource, amount) in self.held.iter() {
-            *average.entry(resource.to_owned()).or_default() += amount as f64 * (1.0 - kept);
-        }
+        add(&mut average, &self.held, 1.0 - kept);
         average
     }
 
@@ -31,12 +28,29 @@ impl Meter {
         *self = Self { since: now, average: self.read(now, half_life), held };
     }
 
-    /// Takes up a reading from an earlier time. What is held now counts as held ever since.
-    pub fn set(&mut self, average: BTreeMap<String, f64>, at: Time) {
-        (self.average, self.since) = (average, at);
+    /// Starts again from a reading that was taken `at` an earlier time, as if nothing had been held since.
+    pub fn reset(&mut self, mut average: BTreeMap<String, f64>, at: Time, now: Time, half_life: Duration) {
+        average.retain(|_, amount| amount.is_finite() && *amount > 0.0);
+        average.values_mut().for_each(|amount| *amount *= kept_after(now.since(at), half_life));
+        (self.average, self.since) = (average, now);
+    }
+
+    /// Counts `held` as having been held `from` some time until the last reset.
+    pub fn backdate(&mut self, held: &Resources, from: Time, half_life: Duration) {
+        add(&mut self.average, held, 1.0 - kept_after(self.since.since(from), half_life));
     }
 
     pub fn is_running(&self) -> bool {
         !self.held.is_empty()
+    }
+}
+
+fn kept_after(age: Duration, half_life: Duration) -> f64 {
+    (-age.div_duration_f64(half_life)).exp2()
+}
+
+fn add(average: &mut BTreeMap<String, f64>, held: &Resources, weight: f64) {
+    for (resource, amount) in held.iter() {
+        *average.entry(resource.to_owned()).or_default() += amount as f64 * weight;
     }
 }

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::roll::Roll;
 use crate::quota::{QueueId, Quota};
-use crate::running::Hold;
+use crate::running::{Hold, Holding, Running};
 use crate::sums::{Sums, clamp};
 use crate::{Demand, Holder, JOBS, Job, PODS, PastUse, Resources, Shortfall, Time, UserName, UserPolicy};
 
@@ -124,12 +124,24 @@ impl Users {
         Some(all.into_iter().map(|(_, past)| past).collect())
     }
 
-    /// Sets one holder's past use as it was `at` some time. The holder must be settled.
-    pub fn restore(&mut self, queue: QueueId, mut past: PastUse, at: Time) {
-        let Some(roll) = self.rolls.get_mut(&queue).filter(|roll| roll.policy.half_life.is_some()) else { return };
-        past.average.retain(|_, amount| amount.is_finite() && *amount > 0.0);
-        roll.tallies.entry(past.holder).or_default().meter.set(past.average, at);
-        roll.next_sample = Time::MIN;
-        self.next_sample = Some(Time::MIN);
+    /// Replaces all past use by what it was `at` some time, and what the running jobs have held since. Every holder
+    /// must be settled.
+    pub fn restore(&mut self, past: &[PastUse], at: Time, running: &Running, now: Time) {
+        for (queue, roll) in &mut self.rolls {
+            let Some(half_life) = roll.policy.half_life else { continue };
+            roll.tallies.values_mut().for_each(|tally| tally.meter.reset(BTreeMap::new(), at, now, half_life));
+            for PastUse { holder, average, .. } in past.iter().filter(|it| it.cluster_queue == roll.name) {
+                roll.tallies.entry(holder.clone()).or_default().meter.reset(average.clone(), at, now, half_life);
+            }
+            for holding in running.in_queue(*queue).filter(|it| it.charged_queue().is_some()) {
+                let Holding { job, counts, allocation, .. } = holding;
+                let held = roll.metered(&take_of(&job.demand, counts.iter().copied()));
+                for holder in holders(&job.namespace, job.queue.as_deref(), job.author.as_ref()) {
+                    roll.tallies.entry(holder).or_default().meter.backdate(&held, allocation.start.max(at), half_life);
+                }
+            }
+            roll.next_sample = Time::MIN;
+            self.stale.insert(*queue);
+        }
     }
 }

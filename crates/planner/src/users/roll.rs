@@ -79,6 +79,11 @@ impl Roll {
         self.stale.insert(holder);
     }
 
+    /// The part of `held` that counts as use: what the queue has quota for.
+    pub fn metered(&self, held: &Resources) -> Resources {
+        held.iter().filter(|(resource, amount)| *amount > 0 && self.size.get(resource) > 0).collect()
+    }
+
     /// Lower goes first. Only standings of one kind of holder can be compared.
     pub fn standing(&self, holder: &Holder) -> u64 {
         match self.weights.get(holder) {
@@ -105,9 +110,9 @@ impl Roll {
             return changed;
         };
         for holder in &changed {
-            let Some(tally) = self.tallies.get_mut(holder) else { continue };
-            let held = self.size.iter().map(|(resource, _)| (resource, clamp(tally.admitted.get(resource))));
-            tally.meter.hold(held.filter(|(_, amount)| *amount > 0).collect(), now, half_life);
+            let held = self.tallies.get(holder).map(|tally| self.metered(&tally.admitted.to_resources()));
+            let Some((tally, held)) = self.tallies.get_mut(holder).zip(held) else { continue };
+            tally.meter.hold(held, now, half_life);
             self.is_in_use = true;
         }
 

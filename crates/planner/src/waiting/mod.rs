@@ -168,6 +168,7 @@ impl Waiting {
         self.set_ticket(id, None);
         self.groups[id].would_fit_on = None;
         self.groups[id].route = Route::new(&self.groups[id].key, quota, fleet);
+        self.unjudged.insert(id);
         self.refresh(id);
     }
 
@@ -343,6 +344,7 @@ impl Waiting {
 
     fn remove_group(&mut self, id: GroupId) {
         self.unlist_by_holder(id);
+        self.unjudged.remove(&id);
         let Group { key, route, .. } = self.groups.remove(id);
         self.ids.remove(&key);
         self.by_namespace.entry(key.namespace.clone()).or_default().remove(&id);
