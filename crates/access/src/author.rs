@@ -67,6 +67,13 @@ impl Authors {
         }
         *place = author.into();
     }
+
+    /// Leaves an object or a template without an author.
+    pub fn clear(object: &mut Value) {
+        if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+            annotations.remove(AUTHOR_ANNOTATION);
+        }
+    }
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use roadstead_access::Seal;
 use roadstead_api::duration;
-use roadstead_api::names::QUEUE_NAME_LABEL;
+use roadstead_api::names::{AUTHOR_ANNOTATION, QUEUE_NAME_LABEL};
 use roadstead_api::reservation::ReservedPodSet;
 use roadstead_api::schedule::{
     BackupType, CatchUp, Overlap, RUN_NOW_ANNOTATION, Schedule, ScheduleSpec, ScheduleStatus,
@@ -30,6 +30,8 @@ pub(crate) struct Definition {
     pub version: String,
     pub generation: Option<i64>,
     pub created: Timestamp,
+    /// Whom its Jobs are charged to.
+    pub author: Option<String>,
     /// The value of the annotation that asks for a run now.
     pub request: Option<String>,
     pub rules: Result<Rules, Problem>,
@@ -144,6 +146,7 @@ impl Definition {
         let request = metadata.annotations.as_ref().and_then(|annotations| annotations.get(RUN_NOW_ANNOTATION));
         Self {
             created: created(&metadata),
+            author: metadata.annotations.as_ref().and_then(|annotations| annotations.get(AUTHOR_ANNOTATION).cloned()),
             // The status keeps the last request, and an annotation may be far longer than is useful there.
             request: request.filter(|request| !request.is_empty()).map(|request| request.chars().take(253).collect()),
             uid: metadata.uid.unwrap_or_default(),

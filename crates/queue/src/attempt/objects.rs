@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use roadstead_access::Authors;
 use roadstead_api::names;
 use roadstead_fleet::Cluster;
 use roadstead_fleet::anchor::{Anchor, AnchorSpec};
@@ -161,6 +162,11 @@ impl Attempt<'_> {
         metadata.insert("name".to_owned(), item.name.as_str().into());
         metadata.insert("namespace".to_owned(), self.namespace().into());
         metadata.insert("ownerReferences".to_owned(), json!([owner]));
+        // The webhooks take Roadstead's word for who an author is, so a wrapped object must not name its own.
+        match &self.turn.workload.author {
+            Some(author) => Authors::set(manifest, author.as_str()),
+            None => Authors::clear(manifest),
+        }
         // It has been through a queue, and must not wait in another.
         object_at(manifest, &["metadata", "labels"]).remove(names::QUEUE_NAME_LABEL);
         let (attempt, index) = (self.admission.attempt.to_string(), index.to_string());

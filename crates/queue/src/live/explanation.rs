@@ -3,7 +3,7 @@
 use roadstead_api::live;
 use roadstead_planner::{ClusterExplanation, ClusterVerdict, Explanation, JobKey, Misfit, QuotaShortfall, Shortfall};
 
-use super::amount;
+use super::{amount, fairness};
 use crate::Queue;
 use crate::workload::Workload;
 
@@ -20,6 +20,8 @@ pub(super) fn to_wire(queue: &Queue, job: &Workload, explanation: Explanation) -
         needs_action: !is_avoiding && explanation.reason.is_some_and(|reason| !reason.passes_by_itself()),
         waiting_on: explanation.waiting_on.iter().map(name).collect(),
         quota: explanation.quota.into_iter().map(quota).collect(),
+        user_cap: explanation.user_cap.iter().map(shortfall).collect(),
+        past_use: explanation.past_use.map(fairness::share),
         clusters: explanation.clusters.into_iter().map(cluster).collect(),
     }
 }

@@ -1,14 +1,15 @@
-//! The clusters and the quota trees. They name no job, so the hub's RBAC on this group is their only guard.
+//! The clusters and the quota trees. Their totals name no job, so the hub's RBAC on this group is their only guard.
 
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use roadstead_access::Identity;
 use roadstead_api::{List, live};
 use roadstead_fleet::Cluster;
 use roadstead_planner::{QuotaKind, QuotaUsage, QuotaView};
 
-use super::{amount, amounts, named};
+use super::{Failure, amount, amounts, fairness, named};
 use crate::Queue;
 
 pub(super) async fn clusters(State(queue): State<Arc<Queue>>) -> Json<live::ClusterList> {
@@ -33,8 +34,10 @@ pub(super) async fn clusters(State(queue): State<Arc<Queue>>) -> Json<live::Clus
     Json(List { items: queue.fleet.clusters().iter().map(describe).collect() })
 }
 
-pub(super) async fn quotas(State(queue): State<Arc<Queue>>) -> Json<live::QuotaList> {
-    Json(List { items: queue.ledger.read(|planner| planner.quota_view()).into_iter().map(quota).collect() })
+pub(super) async fn quotas(State(queue): State<Arc<Queue>>, user: Identity) -> Result<Json<live::QuotaList>, Failure> {
+    let mut items: Vec<_> = queue.ledger.read(|planner| planner.quota_view()).into_iter().map(quota).collect();
+    fairness::add_users(&queue, &user, &mut items).await?;
+    Ok(Json(List { items }))
 }
 
 fn quota(view: QuotaView) -> live::Quota {
@@ -56,6 +59,7 @@ fn quota(view: QuotaView) -> live::Quota {
         waiting: view.pending,
         admitted: view.admitted,
         usage: view.usage.into_iter().map(usage).collect(),
+        users: Vec::new(),
         problems: view.problems,
         children: view.children.into_iter().map(quota).collect(),
     }

@@ -6,6 +6,7 @@
 mod calendar;
 mod estimate;
 mod explanation;
+mod fairness;
 mod fleet;
 mod jobs;
 mod loans;
@@ -38,7 +39,7 @@ pub const API: AggregatedApi = AggregatedApi { group: GROUP, version: VERSION };
 pub fn user_rights() -> Rights {
     Rights::new().allow_group(
         GROUP,
-        &["queuedjobs", "queuedjobs/log", "calendars", "clusters", "quotas"],
+        &["queuedjobs", "queuedjobs/log", "calendars", "clusters", "quotas", "unqueueduses"],
         &["get", "list"],
     )
 }
@@ -56,6 +57,8 @@ pub fn router(queue: Arc<Queue>) -> Router {
         .route(&format!("{PATH}/namespaces/{{namespace}}/reservationreviews"), post(reviews::create))
         .route(&format!("{PATH}/clusters"), get(fleet::clusters))
         .route(&format!("{PATH}/quotas"), get(fleet::quotas))
+        .route(&format!("{PATH}/unqueueduses"), get(fairness::all_unqueued))
+        .route(&format!("{PATH}/namespaces/{{namespace}}/unqueueduses"), get(fairness::unqueued))
         .route_layer(from_fn_with_state(queue.clone(), require_sync))
         .route(PATH, get(discovery))
         .with_state(queue)
@@ -74,6 +77,7 @@ async fn discovery() -> Json<Value> {
             resource("reservationreviews", "ReservationReview", true, &["create"]),
             resource("clusters", "Cluster", false, &["list"]),
             resource("quotas", "Quota", false, &["list"]),
+            resource("unqueueduses", "UnqueuedUse", true, &["list"]),
         ],
     }))
 }

@@ -7,6 +7,7 @@ mod host_names;
 mod job;
 mod kueue;
 mod training;
+mod unqueued;
 mod wrapper;
 
 use std::sync::Arc;
@@ -94,6 +95,7 @@ pub fn hooks(username: &str) -> Vec<Hook> {
         hook(HookKind::Mutating, "appwrappers", MUTATE_WRAPPER, rules(wrappers, &["CREATE", "UPDATE"])),
         hook(HookKind::Validating, "appwrappers", VALIDATE_WRAPPER, rules(wrappers, &["CREATE", "UPDATE"])),
     ]);
+    hooks.extend(unqueued::hooks());
     hooks
 }
 
@@ -123,6 +125,7 @@ pub fn router(queue: Arc<Queue>) -> Router {
         .route(MUTATE_HOST_NAME, route(Check::MutateHostName))
         .route(MUTATE_WRAPPER, route(Check::MutateWrapper))
         .route(VALIDATE_WRAPPER, route(Check::ValidateWrapper))
+        .route(unqueued::PATH, route(Check::ValidateGpus))
         // A failure and not a refusal, so that the hook which fails open does.
         .route_layer(from_fn_with_state(queue.clone(), require_sync))
         .route(CONVERSION_PATH, post(kueue::convert))
@@ -138,6 +141,7 @@ enum Check {
     MutateHostName,
     MutateWrapper,
     ValidateWrapper,
+    ValidateGpus,
 }
 
 /// One write that is under review. A hook edits `object`, adds warnings, or refuses with a sentence for the user.
@@ -181,6 +185,7 @@ async fn answer(
         }
         Check::MutateWrapper => wrapper::mutate(&queue, &mut review).await,
         Check::ValidateWrapper => wrapper::validate(&queue, &mut review),
+        Check::ValidateGpus => unqueued::validate(&queue, &review).await,
     };
     response.warnings = Some(review.warnings).filter(|warnings| !warnings.is_empty());
     let patch = json_patch::diff(&submitted, &review.object);

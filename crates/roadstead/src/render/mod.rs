@@ -3,6 +3,7 @@
 mod booking;
 mod calendar;
 mod chart;
+mod fairness;
 mod fleet;
 mod icalendar;
 mod jobs;
@@ -17,6 +18,7 @@ use roadstead_planner::quantity;
 pub use self::booking::booking;
 pub use self::calendar::CalendarView;
 pub use self::chart::chart;
+pub use self::fairness::{unqueued, users};
 pub use self::fleet::{clusters, quotas};
 pub use self::icalendar::icalendar;
 pub use self::jobs::{JobColumns, progress};

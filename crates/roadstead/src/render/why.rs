@@ -4,6 +4,7 @@ use jiff::Zoned;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::live::{ClusterFit, Explanation, JobState, Loan, PodCounts, QueuedJob, QuotaShortfall, Shortfall};
 
+use super::fairness::percent;
 use super::jobs::{cause, headline};
 use super::{amount, amounts, counted, elapsed, length, moment, or_none};
 use crate::output::{Table, printable};
@@ -15,7 +16,7 @@ const JOBS_NAMED: usize = 5;
 pub fn why(job: &QueuedJob, now: &Zoned) -> String {
     let mut sections = vec![summary(job), facts(job, now)];
     if let Some(explanation) = &job.explanation {
-        sections.extend([quota(&explanation.quota), clusters(&explanation.clusters)]);
+        sections.extend([user_cap(&explanation.user_cap), quota(&explanation.quota), clusters(&explanation.clusters)]);
     }
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
@@ -40,8 +41,10 @@ fn facts(job: &QueuedJob, now: &Zoned) -> String {
     let ago = |time| format!("{} ago", elapsed(time, now.timestamp()));
     let is_retried = job.attempts > u32::from(job.state != JobState::Waiting);
     let facts = [
+        ("Author:", job.author.clone()),
         ("Queue:", queue(job)),
         ("Position:", explanation.and_then(position)),
+        ("Past use:", explanation.and_then(past_use)),
         ("Priority:", job.priority.filter(|priority| *priority != 0).map(|priority| priority.to_string())),
         ("Needs:", needs(job)),
         ("Pods:", pods(job.pods)),
@@ -90,6 +93,10 @@ fn position(explanation: &Explanation) -> Option<String> {
     Some(format!("{} of {}", explanation.position?, explanation.queue_length))
 }
 
+fn past_use(explanation: &Explanation) -> Option<String> {
+    Some(format!("{} of the queue by this author; those who have used less go first", percent(explanation.past_use?)))
+}
+
 fn needs(job: &QueuedJob) -> Option<String> {
     let requests = amounts(&job.requests, " ", ", ");
     match (job.pods.wanted, requests) {
@@ -113,6 +120,18 @@ fn waiting_on(explanation: &Explanation) -> Option<String> {
         0 => named,
         more => format!("{named} and {more} more"),
     })
+}
+
+fn user_cap(shortfalls: &[Shortfall]) -> String {
+    if shortfalls.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new(["USER'S CAP", "NEEDS", "FREE", "SHORT BY"]);
+    for Shortfall { resource, needs, free, short } in shortfalls {
+        let [needs, free, short] = [needs, free, short].map(|exact| amount(resource, exact));
+        table.row([resource, &needs, &free, &short]);
+    }
+    table.take()
 }
 
 fn quota(shortfalls: &[QuotaShortfall]) -> String {

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::JobStatus;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use roadstead_api::names::{
-    ADMISSION_ANNOTATION, ADMITTED_CONDITION, JOB_UID_LABEL, QUEUE_NAME_LABEL, REQUEUE_ANNOTATION, RESERVATION_LABEL,
+    ADMISSION_ANNOTATION, ADMITTED_CONDITION, AUTHOR_ANNOTATION, JOB_UID_LABEL, QUEUE_NAME_LABEL, REQUEUE_ANNOTATION,
+    RESERVATION_LABEL,
 };
 use roadstead_api::schedule::{RUN_ANNOTATION, SCHEDULE_LABEL, ScheduleRun, WorkKind};
 use roadstead_runtime::{ApiError, ParseError, Propagation, Raw, Resource, Scope};
@@ -115,8 +116,12 @@ pub(super) async fn start(
             "metadata": {
                 "name": name,
                 "labels": {SCHEDULE_LABEL: names::label_value(&handle.key.name)},
-                // Only the queue may say that a Job is admitted, and it takes our word for it.
-                "annotations": {ADMISSION_ANNOTATION: null, REQUEUE_ANNOTATION: null},
+                // The queue takes our word for these, so a template has no say in them.
+                "annotations": {
+                    ADMISSION_ANNOTATION: null,
+                    REQUEUE_ANNOTATION: null,
+                    AUTHOR_ANNOTATION: handle.definition.author,
+                },
                 "ownerReferences": [store::owner(&Resource::of::<ScheduleRun>(), &run.name, &run.uid)],
             },
             // A Job that deletes itself could not be told from one that was never made.
