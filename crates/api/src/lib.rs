@@ -2,7 +2,7 @@
 //!
 //! | Module | Group |
 //! |---|---|
-//! | [`roadstead`], [`reservation`], [`schedule`], [`sweep`], [`bastion`], [`usage`] | `roadstead.dev` |
+//! | [`roadstead`], [`reservation`], [`schedule`], [`sweep`], [`bastion`], [`usage`], [`console`] | `roadstead.dev` |
 //! | [`live`] | `live.roadstead.dev`, answered from memory and never stored |
 //! | [`gardener`] | `operations.gardener.cloud`, and parts of `core` and `extensions` |
 //! | [`kueue`] | `kueue.x-k8s.io` |
@@ -22,6 +22,7 @@
 
 pub mod admiralty;
 pub mod bastion;
+pub mod console;
 pub mod crunchy;
 mod definition;
 pub mod duration;
