@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use roadstead_access::{Authority, Identity, Verdict};
+use roadstead_access::{Authority, Identity, Verdict, delegation};
 use roadstead_api::names::SEAL_ANNOTATION;
 use roadstead_api::schedule::{RUN_NOW_ANNOTATION, Schedule, ScheduleSpec};
 use roadstead_runtime::{Hook, HookKind, Resource};
@@ -70,7 +70,8 @@ async fn answer(State(authority): State<Authority>, Json(review): Json<Review>) 
         Err(refusal) => response.deny(refusal),
         Ok((spec, seal)) => {
             let mut sealed = submitted.clone();
-            json_patch::merge(&mut sealed, &json!({"metadata": {"annotations": {SEAL_ANNOTATION: seal}}}));
+            let annotations = json!({SEAL_ANNOTATION: seal, delegation::ANNOTATION: null});
+            json_patch::merge(&mut sealed, &json!({"metadata": {"annotations": annotations}}));
             response.warnings = warning(&spec).map(|warning| vec![warning]);
             let patch = json_patch::diff(&submitted, &sealed);
             response.clone().with_patch(patch).unwrap_or_else(|error| response.deny(error))
@@ -86,10 +87,12 @@ async fn authorize(
     object: &Value,
 ) -> Result<(ScheduleSpec, String), String> {
     let spec = ScheduleSpec::deserialize(&object["spec"]).map_err(|error| format!("`spec`: {error}"))?;
-    if let Some(seal) = kept_seal(&json!(request.old_object), object) {
+    let old = json!(request.old_object);
+    if let Some(seal) = kept_seal(&old, object) {
         return Ok((spec, seal));
     }
-    let (author, namespace) = (Identity::from(&request.user_info), request.namespace.as_deref().unwrap_or_default());
+    let (caller, namespace) = (Identity::from(&request.user_info), request.namespace.as_deref().unwrap_or_default());
+    let author = delegation::requester(&authority.reviewer, caller, object, &old).await?;
     for action in authority::actions(namespace, &spec) {
         let verdict = authority.reviewer.may(&author, &action).await;
         if let Verdict::Denied(cause) = verdict.map_err(|error| format!("cannot check the author's rights: {error}"))? {
