@@ -73,7 +73,8 @@ fn is_cpu(resource: &str) -> bool {
     matches!(resource, "cpu" | "requests.cpu" | "limits.cpu")
 }
 
-fn is_bytes(resource: &str) -> bool {
+/// Whether amounts of `resource` are bytes.
+pub fn is_bytes(resource: &str) -> bool {
     resource.ends_with("memory") || resource.ends_with("storage") || resource.contains("hugepages-")
 }
 

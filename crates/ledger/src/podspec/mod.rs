@@ -3,6 +3,7 @@
 //! The views read JSON bytes or a [`serde_json::Value`], and keep only what decides a pod's size and node. A template
 //! inside a custom resource is stored as written, so `null` reads as absent and a quantity may be a bare number.
 
+mod bound;
 mod footprint;
 mod quantities;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+pub use bound::BoundSpec;
 pub use footprint::Defaults;
 pub(crate) use footprint::{Container, Footprint, Requirements, Source, fill_gaps};
 pub use quantities::Quantities;
