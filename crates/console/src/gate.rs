@@ -1,0 +1,155 @@
+//! What a person may do, which the hub decides. Every answer and every write passes through here.
+//!
+//! Kubernetes cannot say in which namespaces somebody has a right. So RoleBindings are read, only to learn which
+//! namespaces are worth asking about. The cost then follows a person's own namespaces, and not the hub's.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use futures::future::try_join_all;
+use k8s_openapi::api::rbac::v1::{RoleBinding, Subject};
+use roadstead_access::{Action, Identity, Reviewer, Verdict};
+use roadstead_runtime::{ObjectKey, Resource, Scope, Watches};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::failure::{Failure, Result};
+use crate::memo::Memo;
+use crate::shelf::Shelf;
+
+/// Longer than pages wait between two questions.
+const LIFETIME: Duration = Duration::from_secs(3);
+
+pub struct Gate {
+    reviewer: Reviewer,
+    verdicts: Memo<(Identity, Action), Verdict>,
+    bindings: Shelf<Binding>,
+}
+
+#[derive(Deserialize, PartialEq)]
+struct Binding {
+    #[serde(default)]
+    subjects: Vec<Subject>,
+}
+
+/// The namespaces in which somebody has a right.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reach {
+    All,
+    Only(BTreeSet<String>),
+}
+
+impl Reach {
+    pub fn covers(&self, namespace: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(namespaces) => namespaces.contains(namespace),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Only(namespaces) if namespaces.is_empty())
+    }
+}
+
+impl Gate {
+    pub fn new(watches: &Watches) -> Self {
+        Self {
+            reviewer: Reviewer::new(watches.connection().clone()),
+            verdicts: Memo::new(LIFETIME),
+            bindings: Shelf::new(watches, Scope::all(Resource::of::<RoleBinding>())),
+        }
+    }
+
+    pub async fn may(&self, user: &Identity, action: Action) -> Result<bool> {
+        Ok(self.review(user, action).await? == Verdict::Allowed)
+    }
+
+    /// Fails unless `user` may do `action`.
+    pub async fn require(&self, user: &Identity, action: Action) -> Result<()> {
+        match self.review(user, action).await? {
+            Verdict::Allowed => Ok(()),
+            Verdict::Denied(message) => Err(Failure::new(StatusCode::FORBIDDEN, message)),
+        }
+    }
+
+    /// Where `user` may do `action`: of `namespace`, or of all if that is empty.
+    pub async fn reach(&self, user: &Identity, action: Action, namespace: &str) -> Result<Reach> {
+        let candidates = match namespace {
+            "" if self.may(user, action.clone()).await? => return Ok(Reach::All),
+            "" => self.bound_in(user).await?,
+            one => BTreeSet::from([one.to_owned()]),
+        };
+        let verdicts =
+            try_join_all(candidates.iter().map(|it| self.may(user, action.clone().in_namespace(it)))).await?;
+        Ok(Reach::Only(candidates.into_iter().zip(verdicts).filter_map(|(it, may)| may.then_some(it)).collect()))
+    }
+
+    /// The objects of `shelf` that `user` may list, in `namespace` or in all.
+    pub async fn visible<T>(
+        &self,
+        user: &Identity,
+        shelf: &Shelf<T>,
+        namespace: &str,
+    ) -> Result<Vec<(ObjectKey, Arc<T>)>>
+    where
+        T: DeserializeOwned + PartialEq + Send + Sync + 'static,
+    {
+        Ok(match self.reach(user, Action::new("list", shelf.resource()), namespace).await? {
+            Reach::All => shelf.open().await?.objects(),
+            Reach::Only(namespaces) => {
+                let store = shelf.open().await?;
+                namespaces.iter().flat_map(|namespace| store.in_namespace(namespace)).collect()
+            }
+        })
+    }
+
+    /// The namespaces with a RoleBinding that names `user`, or a group of theirs.
+    pub async fn bound_in(&self, user: &Identity) -> Result<BTreeSet<String>> {
+        let mut bindings = self.bindings.open().await?.objects();
+        bindings.retain(|(key, binding)| binding.subjects.iter().any(|subject| names(subject, &key.namespace, user)));
+        Ok(bindings.into_iter().map(|(key, _)| key.namespace).collect())
+    }
+
+    async fn review(&self, user: &Identity, action: Action) -> Result<Verdict> {
+        let verdict = self.verdicts.get((user.clone(), action.clone()), self.reviewer.may(user, &action)).await;
+        verdict.map_err(|error| Failure::unavailable(format!("cannot check your rights: {error}")))
+    }
+}
+
+fn names(subject: &Subject, namespace: &str, user: &Identity) -> bool {
+    match subject.kind.as_str() {
+        "User" => subject.name == user.username,
+        "Group" => user.groups.contains(&subject.name),
+        _ => {
+            let home = subject.namespace.as_deref().filter(|home| !home.is_empty()).unwrap_or(namespace);
+            let account = user.username.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+            account == Some((home, &subject.name))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binding_names_users_groups_and_accounts_as_rbac_reads_them() {
+        let account = "system:serviceaccount:team:ci";
+        let user = Identity { username: account.to_owned(), groups: vec!["staff".to_owned()], ..Identity::default() };
+        for (kind, name, home, bound_in, is_named) in [
+            ("User", account, None, "other", true),
+            ("User", "staff", None, "team", false),
+            ("Group", "staff", None, "other", true),
+            ("ServiceAccount", "ci", Some("team"), "other", true),
+            ("ServiceAccount", "ci", None, "team", true),
+            ("ServiceAccount", "ci", None, "other", false),
+        ] {
+            let subject =
+                Subject { kind: kind.into(), name: name.into(), namespace: home.map(Into::into), api_group: None };
+            assert_eq!(names(&subject, bound_in, &user), is_named, "{subject:?} in {bound_in}");
+        }
+    }
+}
