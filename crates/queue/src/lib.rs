@@ -15,6 +15,7 @@
 
 mod admission;
 mod attempt;
+mod charges;
 mod clock;
 mod job;
 mod lifecycle;
@@ -46,6 +47,7 @@ use roadstead_planner::{ClusterName, JobKey};
 use roadstead_runtime::{
     Events, Fence, Metrics, ObjectKey, Raw, Resource, Rights, Scope, Shutdown, Urgency, Watch, WorkQueue,
 };
+use roadstead_usage::Usage;
 use tokio::sync::Notify;
 
 use crate::attempt::ObjectIndex;
@@ -88,6 +90,7 @@ pub struct Queue {
     options: Options,
     fleet: Arc<Fleet>,
     ledger: Arc<Ledger>,
+    usage: Arc<Usage>,
     events: Events,
     fence: Fence,
     authority: Option<Authority>,
@@ -127,12 +130,15 @@ impl Queue {
         shutdown: &Shutdown,
     ) -> Result<Arc<Queue>> {
         let Context { fleet, ledger, events, fence, authority } = context;
+        // At once, so that it shares the ledger's first list of pods.
+        let usage = Usage::start(fleet.clone(), shutdown);
         let kinds = Kind::served_by(fleet.hub_connection()).await?;
         let queue = Arc::new_cyclic(|queue| Queue {
             options,
             registry: Registry::new(ledger.clone()),
             fleet,
             ledger,
+            usage,
             events,
             fence,
             authority,
@@ -183,6 +189,8 @@ impl Queue {
             })
         });
         futures::future::join_all(jobs.iter().map(Watch::synced)).await;
+        let queue = Arc::downgrade(self);
+        self.usage.attach(move |namespace, pod| queue.upgrade()?.terms(namespace, pod));
         self.is_synced.store(true, Ordering::Release);
         self.ledger.open();
         settings
@@ -274,5 +282,6 @@ pub fn rights(namespace: &str) -> Rights {
     own.and(queued)
         .allow(&Resource::JOBS, &["update"])
         .and(roadstead_fleet::workload_rights())
+        .and(roadstead_usage::rights())
         .and(roadstead_fleet::furnishing_rights())
 }

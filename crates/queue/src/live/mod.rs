@@ -12,6 +12,7 @@ mod jobs;
 mod loans;
 mod logs;
 mod reviews;
+mod usage;
 
 use std::sync::Arc;
 
@@ -39,7 +40,7 @@ pub const API: AggregatedApi = AggregatedApi { group: GROUP, version: VERSION };
 pub fn user_rights() -> Rights {
     Rights::new().allow_group(
         GROUP,
-        &["queuedjobs", "queuedjobs/log", "calendars", "clusters", "quotas", "unqueueduses"],
+        &["queuedjobs", "queuedjobs/log", "calendars", "usagereports", "clusters", "quotas", "unqueueduses"],
         &["get", "list"],
     )
 }
@@ -55,6 +56,8 @@ pub fn router(queue: Arc<Queue>) -> Router {
         .route(&format!("{PATH}/calendars"), get(calendar::list_all))
         .route(&format!("{PATH}/namespaces/{{namespace}}/calendars"), get(calendar::list))
         .route(&format!("{PATH}/namespaces/{{namespace}}/reservationreviews"), post(reviews::create))
+        .route(&format!("{PATH}/usagereports"), get(usage::list_all))
+        .route(&format!("{PATH}/namespaces/{{namespace}}/usagereports"), get(usage::list))
         .route(&format!("{PATH}/clusters"), get(fleet::clusters))
         .route(&format!("{PATH}/quotas"), get(fleet::quotas))
         .route(&format!("{PATH}/unqueueduses"), get(fairness::all_unqueued))
@@ -75,6 +78,7 @@ async fn discovery() -> Json<Value> {
             resource("queuedjobs/log", "QueuedJob", true, &["get"]),
             resource("calendars", "Calendar", true, &["list"]),
             resource("reservationreviews", "ReservationReview", true, &["create"]),
+            resource("usagereports", "UsageReport", true, &["list"]),
             resource("clusters", "Cluster", false, &["list"]),
             resource("quotas", "Quota", false, &["list"]),
             resource("unqueueduses", "UnqueuedUse", true, &["list"]),
