@@ -49,6 +49,9 @@ enum Command {
     /// Set up a group of people: its namespace, rights, queue and quota
     #[command(subcommand)]
     Group(commands::group::Command),
+    /// Get into the web console
+    #[command(subcommand)]
+    Console(commands::console::Command),
     /// Add, list and remove the clusters of the fleet
     #[command(subcommand)]
     Cluster(commands::cluster::Command),
@@ -100,6 +103,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Ssh(args) => block_on(commands::ssh::run(*args)),
         Command::Lab(command) => block_on(commands::lab::run(command)),
         Command::Group(command) => block_on(commands::group::run(command)),
+        Command::Console(command) => block_on(commands::console::run(command)),
         Command::Cluster(command) => block_on(commands::cluster::run(command)),
         Command::Run(settings) => block_on(controller::run(*settings)),
         Command::Compat(command) => block_on(commands::compat::run(command)),

@@ -4,6 +4,7 @@ pub mod calendar;
 pub mod cancel;
 pub mod cluster;
 pub mod compat;
+pub mod console;
 pub mod crds;
 #[cfg(feature = "sandbox")]
 pub mod demo;

@@ -18,6 +18,9 @@ pub const ACCOUNT: &str = "roadstead";
 /// The same for a jump host that runs apart from the controllers.
 const JUMP_HOST_ACCOUNT: &str = "roadstead-jump-host";
 
+/// The same for the console, with the labs API that shares its listener.
+const CONSOLE_ACCOUNT: &str = "roadstead-console";
+
 /// The same for the parts of labs that can.
 const LABS_ACCOUNTS: [(&str, Part); 2] = [("roadstead-labs-api", Part::Api), ("roadstead-labs-shell", Part::Shell)];
 
@@ -66,6 +69,11 @@ pub fn objects(components: &[Component], namespace: &str, labs: &Reach) -> Vec<V
     objects.extend(account_with(ACCOUNT, namespace, &rights));
     if components.contains(&Component::Bastion) {
         objects.extend(account_with(JUMP_HOST_ACCOUNT, namespace, &roadstead_bastion::jump::rights(namespace)));
+    }
+    if components.contains(&Component::Console) {
+        let labs_api = components.contains(&Component::Labs).then(|| labs::rights(Part::Api, labs));
+        let rights = roadstead_console::rights(namespace).and(labs_api.unwrap_or_default());
+        objects.extend(account_with(CONSOLE_ACCOUNT, namespace, &rights));
     }
     let added = json!({"clusterRoleSelectors": [{"matchLabels": {AGGREGATION_LABEL: "true"}}]});
     objects.extend(bound_role(&format!("{ACCOUNT}-added"), None, ("aggregationRule", added), &account));

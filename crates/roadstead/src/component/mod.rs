@@ -1,6 +1,7 @@
 //! The parts of Roadstead that can be run alone or together. Each module has one part's flags, facts and wiring.
 
 pub mod bastion;
+pub mod console;
 pub mod following;
 pub mod labs;
 pub mod offload;
@@ -27,6 +28,9 @@ pub enum Component {
     Bastion,
     /// Runs hands-on classes
     Labs,
+    /// Serves the web console
+    // It comes last, since it serves the API of labs too.
+    Console,
 }
 
 /// What is known of a component without running it.
@@ -59,6 +63,7 @@ impl Component {
             Self::Schedules => schedules::FACTS,
             Self::Bastion => bastion::FACTS,
             Self::Labs => labs::FACTS,
+            Self::Console => console::FACTS,
         }
     }
 
@@ -69,6 +74,7 @@ impl Component {
             Self::Schedules => schedules::start(process).await,
             Self::Bastion => bastion::start(process).await,
             Self::Labs => labs::start(process).await,
+            Self::Console => console::start(process).await,
         }
     }
 }

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use clap::ArgAction;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use k8s_openapi::api::rbac::v1::ClusterRole;
-use roadstead_access::FrontProxy;
+use roadstead_access::{FrontProxy, Reviewer, delegation};
 use roadstead_api::training::Framework;
 use roadstead_api::{Reservation, duration, kueue, legacy, workload};
 use roadstead_fleet::hold::DEFAULT_PLACEHOLDER_IMAGE;
@@ -103,7 +103,8 @@ pub(super) async fn start(process: &Process) -> Result<Running> {
         return Ok(running);
     }
     let front_proxy = FrontProxy::start(&process.watches);
-    let router = webhook::router(queue.clone()).merge(front_proxy.protect(live::router(queue)));
+    let answers = delegation::honour(Reviewer::new(process.hub.clone()), live::router(queue.clone()));
+    let router = webhook::router(queue).merge(front_proxy.protect(answers));
     health.wait_for("front proxy", move || front_proxy.is_synced());
     Ok(Running { router, hooks: webhook::hooks(process.user_name().await?), apis: APIS.to_vec(), ..running })
 }

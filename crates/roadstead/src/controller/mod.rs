@@ -73,7 +73,8 @@ pub async fn host<T>(settings: Settings, start: impl AsyncFnOnce(&Process) -> Re
 
 /// Whether a process has no controller, and so neither a Lease nor webhooks.
 fn only_serves(settings: &Settings) -> bool {
-    bastion::is_jump_host_alone(settings) || labs::is_server_alone(settings)
+    let is_console_alone = Component::chosen(&settings.components) == [Component::Console];
+    is_console_alone || bastion::is_jump_host_alone(settings) || labs::is_server_alone(settings)
 }
 
 async fn serve(process: &Process, leadership: Option<Leadership>) -> Result<()> {

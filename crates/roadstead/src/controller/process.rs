@@ -1,7 +1,7 @@
 //! What the components of one process share. The fleet, the ledger and the keys are started when first asked for, so
 //! a process needs the rights for them only if one of its components does.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result};
 use roadstead_access::{Authority, Authors, Reviewer, Seal, whoami};
@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 
 use super::Settings;
 use crate::component::Component;
+use crate::component::console::LabsApi;
 use crate::error::UserError;
 
 pub struct Process {
@@ -30,6 +31,8 @@ pub struct Process {
     pub health: Health,
     pub metrics: Metrics,
     pub shutdown: Shutdown,
+    /// Set by labs, for the console.
+    pub labs_api: OnceLock<LabsApi>,
     fleet: OnceCell<Arc<Fleet>>,
     ledger: OnceCell<Arc<Ledger>>,
     authority: OnceCell<Authority>,
@@ -55,6 +58,7 @@ impl Process {
             health,
             metrics,
             shutdown,
+            labs_api: OnceLock::new(),
             fleet: OnceCell::new(),
             ledger: OnceCell::new(),
             authority: OnceCell::new(),

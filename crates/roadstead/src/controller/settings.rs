@@ -52,6 +52,8 @@ pub struct Settings {
     pub bastion: component::bastion::Settings,
     #[command(flatten, next_help_heading = "Labs")]
     pub labs: component::labs::Settings,
+    #[command(flatten, next_help_heading = "Console")]
+    pub console: component::console::Settings,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -62,6 +64,9 @@ pub struct Listeners {
     /// For /metrics
     #[arg(long, env = "ROADSTEAD_METRICS_LISTEN", value_name = "ADDRESS", default_value = ":8080", value_parser = address)]
     pub metrics_listen: SocketAddr,
+    /// For the console and the labs API
+    #[arg(long, env = "ROADSTEAD_HTTP_LISTEN", value_name = "ADDRESS", default_value = ":8000", value_parser = address)]
+    pub http_listen: SocketAddr,
     /// For the webhooks and the live API
     #[arg(long, env = "ROADSTEAD_WEBHOOK_LISTEN", value_name = "ADDRESS", default_value = ":9443", value_parser = address)]
     pub webhook_listen: SocketAddr,

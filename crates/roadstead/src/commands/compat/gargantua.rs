@@ -145,7 +145,7 @@ fn translate(flags: &[String], variable: impl Fn(&str) -> Option<String>) -> Res
     let labs = &mut settings.labs;
     for (id, name, default, listener) in [
         ("webhook_listen", "WEBHOOK_PORT", 444, &mut listeners.webhook_listen),
-        ("http_listen", "PORT", 80, &mut labs.http_listen),
+        ("http_listen", "PORT", 80, &mut listeners.http_listen),
         ("shell_listen", "PORT", 80, &mut labs.shell_listen),
     ] {
         if let Some(port) = read(&variable, name, port)?.or(is_unset(id).then_some(default)) {
@@ -214,7 +214,7 @@ mod tests {
             plan("-v=9 -logtostderr", &[("HF_NAMESPACE", "farm"), ("PORT", "8080")]).unwrap();
         assert_eq!(settings.labs.labs_parts, [Part::Api, Part::Controllers]);
         assert_eq!((settings.namespace.as_deref(), &*settings.labs.reach.labs_namespace), (Some("farm"), "farm"));
-        assert_eq!((settings.labs.http_listen.port(), settings.listeners.webhook_listen.port()), (8080, 444));
+        assert_eq!((settings.listeners.http_listen.port(), settings.listeners.webhook_listen.port()), (8080, 444));
         assert_eq!(certificate.unwrap().authorities, PathBuf::from("/webhook-secret/ca"));
         assert!(!settings.labs.labs_default_roles);
 

@@ -24,6 +24,7 @@ use roadstead_runtime::{ObjectKey, Resource, Rights, serve_http};
 
 use self::settings::Booking;
 pub use self::settings::{Part, Reach, Settings};
+use super::console::LabsApi;
 use super::{Component, Facts};
 use crate::controller::{Process, Running, cannot_listen};
 use crate::error::UserError;
@@ -65,7 +66,17 @@ pub fn rights(part: Part, Reach { labs_namespace: namespace, labs_run_terraform 
 
 /// Whether a process only serves browsers, and so has no business with Leases or webhooks.
 pub fn is_server_alone(settings: &crate::controller::Settings) -> bool {
-    Component::chosen(&settings.components) == [Component::Labs] && !settings.labs.runs(Part::Controllers)
+    let components = Component::chosen(&settings.components);
+    matches!(*components, [Component::Labs] | [Component::Labs, Component::Console])
+        && !settings.labs.runs(Part::Controllers)
+}
+
+/// Whether the API and the shell server are on one port, as in Gargantua.
+pub fn shell_shares_listener(
+    crate::controller::Settings { labs, listeners, .. }: &crate::controller::Settings,
+) -> bool {
+    let is_one_address = labs.shell_listen == listeners.http_listen && labs.shell_listen.port() != 0;
+    is_one_address && labs.runs(Part::Api) && labs.runs(Part::Shell)
 }
 
 /// Where nobody asked for this component by name, it neither stops the others nor takes over from a HobbyFarm.
@@ -186,10 +197,10 @@ async fn start_servers(process: &Process, records: &Records, fleet: Option<Arc<F
     let (mut fallback, mut shell_address) = (None, settings.shell_listen);
     if settings.runs(Part::Shell) {
         let router = shell::router(records.clone(), tokens.clone(), metrics, shutdown, shell_options(settings, fleet));
-        if settings.runs(Part::Api) && shell_address == settings.http_listen && shell_address.port() != 0 {
+        if shell_shares_listener(&process.settings) {
             fallback = Some(router);
         } else {
-            shell_address = serve(process, "shell", shell_address, router, records).await?;
+            shell_address = serve(process, "shell", shell_address, when_loaded(router, records)).await?;
         }
     }
     if settings.runs(Part::Api) {
@@ -209,8 +220,14 @@ async fn start_servers(process: &Process, records: &Records, fleet: Option<Arc<F
             fallback,
             ..usual
         };
-        let router = api::router(records.clone(), tokens, metrics, options);
-        serve(process, "http", settings.http_listen, router, records).await?;
+        let (shell_endpoint, machine_domain) = (options.shell_endpoint.clone(), settings.shell_machine_domain.clone());
+        let router = when_loaded(api::router(records.clone(), tokens.clone(), metrics, options), records);
+        if process.components.contains(&Component::Console) && !shell_shares_listener(&process.settings) {
+            let labs = roadstead_console::Labs { records: records.clone(), tokens, shell_endpoint, machine_domain };
+            process.labs_api.get_or_init(|| LabsApi { router, labs });
+        } else {
+            serve(process, "http", process.settings.listeners.http_listen, router).await?;
+        }
     }
     Ok(())
 }
@@ -230,17 +247,14 @@ fn shell_options(settings: &Settings, fleet: Option<Arc<Fleet>>) -> shell::Optio
     }
 }
 
-async fn serve(
-    process: &Process,
-    listener: &str,
-    address: SocketAddr,
-    router: Router,
-    records: &Records,
-) -> Result<SocketAddr> {
-    let router = router.layer(from_fn_with_state(Arc::new(records.clone()), once_loaded));
+async fn serve(process: &Process, listener: &str, address: SocketAddr, router: Router) -> Result<SocketAddr> {
     let address = serve_http(address, router, &process.shutdown).await.with_context(|| cannot_listen(listener))?;
     tracing::info!(listener, %address, "listening");
     Ok(address)
+}
+
+fn when_loaded(router: Router, records: &Records) -> Router {
+    router.layer(from_fn_with_state(Arc::new(records.clone()), once_loaded))
 }
 
 /// From half a cache, a right password would be refused and a machine would seem gone.

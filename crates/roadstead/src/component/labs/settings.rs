@@ -54,9 +54,6 @@ pub struct Settings {
     #[arg(long, env = "ROADSTEAD_LABS_PARTS", value_name = "LIST", default_value = "controllers,api,shell")]
     #[arg(value_delimiter = ',')]
     pub labs_parts: Vec<Part>,
-    /// For the API
-    #[arg(long, env = "ROADSTEAD_HTTP_LISTEN", value_name = "ADDRESS", default_value = ":8000", value_parser = address)]
-    pub http_listen: SocketAddr,
     /// The ranges of proxies whose X-Forwarded-For is believed
     #[arg(long, env = "ROADSTEAD_HTTP_TRUSTED_PROXIES", value_name = "LIST", value_delimiter = ',', value_parser = range)]
     pub http_trusted_proxies: Vec<IpNet>,
