@@ -39,6 +39,8 @@ enum Command {
     Schedule(commands::schedule::Command),
     /// Show the quota trees, with what is used and borrowed
     Quota(commands::quota::Args),
+    /// Add up resource-hours by group, user, cluster or flavor
+    Usage(commands::usage::Args),
     /// Replay a workload log through the planner, and report waits and use
     Simulate(commands::simulate::Args),
     /// Log in to a node through the jump host, or list and cut live connections
@@ -99,6 +101,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Calendar(args) => block_on(commands::calendar::run(args)),
         Command::Schedule(command) => block_on(commands::schedule::run(command)),
         Command::Quota(args) => block_on(commands::quota::run(args)),
+        Command::Usage(args) => block_on(commands::usage::run(args)),
         Command::Simulate(args) => commands::simulate::run(&args),
         Command::Ssh(args) => block_on(commands::ssh::run(*args)),
         Command::Lab(command) => block_on(commands::lab::run(command)),

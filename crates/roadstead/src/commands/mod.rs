@@ -22,6 +22,7 @@ pub mod schedule;
 pub mod simulate;
 pub mod ssh;
 pub mod submit;
+pub mod usage;
 pub mod why;
 
 use self::flags::{RequestArgs, ZoneArgs, key_value, label_value, reservation_name};

@@ -8,6 +8,7 @@ mod fleet;
 mod icalendar;
 mod jobs;
 mod simulation;
+pub mod usage;
 mod why;
 
 use jiff::{Timestamp, Zoned};
