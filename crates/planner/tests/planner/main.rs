@@ -10,5 +10,6 @@ mod properties;
 mod quota;
 mod time;
 mod trees;
+mod users;
 mod volumes;
 mod world;

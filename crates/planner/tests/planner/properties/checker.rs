@@ -149,6 +149,7 @@ fn balance(objects: &Objects, name: &str, flavor: &String, resource: &str) -> Ba
 
 fn check_queue(objects: &Objects, run: &Run, queue: &str) {
     assert_eq!(objects.config.cluster_queues[queue].stop_policy, StopPolicy::None);
+    check_cap(objects, run, queue);
     for (set, planned) in run.job.demand.pod_sets.iter().zip(&run.allocation.pod_sets) {
         for (resource, _) in set.requests.iter() {
             for name in std::iter::successors(Some(queue), |name| parent(&objects.config, name)) {
@@ -160,6 +161,22 @@ fn check_queue(objects: &Objects, run: &Run, queue: &str) {
                 }
             }
         }
+    }
+}
+
+fn check_cap(objects: &Objects, run: &Run, queue: &str) {
+    let policy = &objects.config.cluster_queues[queue].users;
+    let exception = run.job.author.as_ref().and_then(|author| policy.exceptions.get(author));
+    let is_own = |it: &&Run| it.job.author == run.job.author && it.allocation.cluster_queue.as_deref() == Some(queue);
+    for resource in ["cpu", "memory", "pods", "jobs"] {
+        let held = |run: &Run| match resource {
+            "jobs" => 1,
+            "pods" => run.counts.iter().copied().map(u64::from).sum(),
+            _ => use_of(run, resource, None),
+        };
+        let cap = exception.and_then(|cap| cap.0.stated(resource)).or(policy.cap.0.stated(resource));
+        let total: u64 = objects.running.values().filter(is_own).map(held).sum();
+        assert!(held(run) == 0 || cap.is_none_or(|cap| total <= cap), "{} is over its cap of {resource}", run.job.key);
     }
 }
 

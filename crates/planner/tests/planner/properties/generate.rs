@@ -1,5 +1,7 @@
 //! Random objects, drawn from few enough values that they collide often.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use crate::trees::subtree;
@@ -56,6 +58,7 @@ pub fn job(rng: &mut Rng, name: &str, now: Time) -> Job {
     let leaves = format!("team={} tier={}", pick(rng, &["red", "blue", "green"]), pick(rng, &["gold", "default"]));
     Job {
         queue: (!one_in(rng, 4)).then(|| pick(rng, &QUEUES).into()),
+        author: pick(rng, &[None, Some("ada"), Some("ada"), Some("bob")]).map(Into::into),
         slope: pick(rng, &[0.0, 0.0, 0.1]),
         created: now,
         not_before: one_in(rng, 12).then_some(Time(now.0 + 3000)),
@@ -83,7 +86,7 @@ fn pod_set(rng: &mut Rng) -> PodSet {
     })
 }
 
-pub fn config(rng: &mut Rng, preempts: bool) -> QuotaConfig {
+pub fn config(rng: &mut Rng, preempts: bool, weighs_past_use: bool) -> QuotaConfig {
     let mut config = queues(&QUEUES.map(|name| (name, "0"))).cohort("left", "top").cohort("right", "top");
     config.flavors.insert("fast".into(), Flavor { node_labels: labels("speed=fast"), ..Flavor::default() });
     for queue in config.cluster_queues.values_mut() {
@@ -92,6 +95,11 @@ pub fn config(rng: &mut Rng, preempts: bool) -> QuotaConfig {
         queue.weight = Weight(pick(rng, &[1000, 1000, 2000, 0]));
         queue.strategy = if one_in(rng, 5) { QueueingStrategy::StrictFifo } else { QueueingStrategy::BestEffortFifo };
         queue.stop_policy = if one_in(rng, 30) { StopPolicy::HoldAndDrain } else { StopPolicy::None };
+        queue.users = UserPolicy {
+            cap: UserCap(resources(pick(rng, &["", "", "", "jobs=1", "3", "pods=3 memory=3Gi"]))),
+            exceptions: one_in(rng, 6).then(|| ("ada".into(), UserCap(resources("jobs=2")))).into_iter().collect(),
+            half_life: (weighs_past_use && !one_in(rng, 4)).then_some(Duration::from_secs(20)),
+        };
         let searches = [FlavorSearch::MayStopSearch, FlavorSearch::TryNextFlavor];
         queue.flavor_fungibility.when_can_borrow = pick(rng, &searches);
         queue.flavor_fungibility.when_can_preempt = pick(rng, &searches);

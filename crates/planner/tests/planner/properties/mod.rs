@@ -15,7 +15,12 @@ use crate::world::*;
 const STEPS: usize = 60;
 
 fn for_each_history(preempts: bool, test: impl Fn(&mut Simulation)) {
-    for_each_seed(|seed| test(&mut Simulation::new(seed, preempts)));
+    for_each_seed(|seed| test(&mut Simulation::new(seed, preempts, false)));
+}
+
+/// A rebuilt planner has no past, so this is for what holds without one to compare with.
+fn with_and_without_past_use(test: impl Fn(&mut Simulation)) {
+    for_each_seed(|seed| [false, true].into_iter().for_each(|weighs| test(&mut Simulation::new(seed, true, weighs))));
 }
 
 impl Simulation {
@@ -66,7 +71,7 @@ impl Simulation {
 
 #[test]
 fn planning_again_changes_nothing() {
-    for_each_history(true, |it| {
+    with_and_without_past_use(|it| {
         for _ in 0..STEPS {
             it.step();
             it.plan();
@@ -87,7 +92,9 @@ fn a_rebuilt_ledger_equals_the_running_one() {
                 let state = |job| (planner.open_slots(job, 0), planner.is_overbooked(job), planner.is_stranded(job));
                 let running: Vec<_> = it.objects.running.keys().map(state).collect();
                 let positions = planner.positions(&it.objects.waiting.keys().cloned().collect::<Vec<_>>(), it.now);
-                (statuses, usage, planner.quota_view(), running, positions)
+                let users: Vec<_> =
+                    it.objects.config.cluster_queues.keys().map(|name| planner.users_of(name, it.now)).collect();
+                (statuses, usage, planner.quota_view(), users, running, positions)
             };
             assert_eq!(ledger(&it.objects.rebuild(&mut it.rng)), ledger(&it.planner));
         }
@@ -145,7 +152,7 @@ fn nothing_is_left_undone_that_a_new_planner_would_do() {
 
 #[test]
 fn preemption_ends_and_no_two_jobs_preempt_each_other() {
-    for_each_history(true, |it| {
+    with_and_without_past_use(|it| {
         for step in 0..STEPS {
             it.step();
             let decisions = it.settle();
@@ -159,7 +166,7 @@ fn preemption_ends_and_no_two_jobs_preempt_each_other() {
 
 #[test]
 fn a_preemptor_starts_once_its_victims_are_gone() {
-    for_each_history(true, |it| {
+    with_and_without_past_use(|it| {
         for _ in 0..STEPS {
             it.step();
             let mut decisions = it.settle();

@@ -88,20 +88,22 @@ pub struct Simulation {
     pub objects: Objects,
     pub planner: Planner,
     preempts: bool,
+    weighs_past_use: bool,
     names: usize,
 }
 
 impl Simulation {
-    pub fn new(seed: u64, preempts: bool) -> Self {
+    pub fn new(seed: u64, preempts: bool, weighs_past_use: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let options = generate::options(&mut rng, preempts);
-        let mut objects = Objects { options, config: generate::config(&mut rng, preempts), ..Objects::default() };
+        let mut objects =
+            Objects { options, config: generate::config(&mut rng, preempts, weighs_past_use), ..Objects::default() };
         for name in generate::CLUSTERS {
             objects.clusters.insert(name.into(), generate::cluster(&mut rng, name));
             let nodes = (0..3).map(|_| generate::node(&mut rng));
             objects.nodes.extend(nodes.map(|node| ((name.into(), node.name.clone()), node)));
         }
-        Self { planner: objects.rebuild(&mut rng), rng, now: Time(0), objects, preempts, names: 0 }
+        Self { planner: objects.rebuild(&mut rng), rng, now: Time(0), objects, preempts, weighs_past_use, names: 0 }
     }
 
     /// Lets a second pass, in which a few things happen.
@@ -124,7 +126,7 @@ impl Simulation {
         let cluster = ClusterName::from(generate::pick(rng, &generate::CLUSTERS));
         match (rng.u32(..100), rng.choice(objects.running.keys()).cloned()) {
             (0..2, _) => {
-                objects.config = generate::config(rng, self.preempts);
+                objects.config = generate::config(rng, self.preempts, self.weighs_past_use);
                 planner.set_quota(objects.config.clone());
             }
             (2..5, _) => {
