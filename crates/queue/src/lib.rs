@@ -17,6 +17,7 @@ mod admission;
 mod attempt;
 mod charges;
 mod clock;
+mod ending;
 mod job;
 mod lifecycle;
 pub mod live;
@@ -41,16 +42,18 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use roadstead_access::Authority;
 use roadstead_api::names;
+use roadstead_api::sweep::Sweep;
 use roadstead_fleet::Fleet;
 use roadstead_ledger::Ledger;
 use roadstead_planner::{ClusterName, JobKey};
 use roadstead_runtime::{
-    Events, Fence, Metrics, ObjectKey, Raw, Resource, Rights, Scope, Shutdown, Urgency, Watch, WorkQueue,
+    Events, Fence, Metrics, ObjectKey, Raw, Resource, Rights, Scope, Shutdown, Store, Urgency, Watch, WorkQueue,
 };
 use roadstead_usage::Usage;
 use tokio::sync::Notify;
 
 use crate::attempt::ObjectIndex;
+use crate::ending::Endings;
 use crate::metrics::QueueMetrics;
 use crate::registry::{ORPHANED_AFTER, Registry};
 use crate::signals::{JobSignals, Signals};
@@ -102,6 +105,9 @@ pub struct Queue {
     settings: Arc<SettingsStore>,
     objects: ObjectIndex,
     alarms: NodeAlarms,
+    endings: Endings,
+    /// For the live API alone. To the rest of the queue, a sweep's tasks are Jobs like any other.
+    sweeps: Arc<Store<Sweep>>,
     kinds: [Kind; Kind::USUAL.len()],
     /// One for each of `kinds`.
     watches: OnceLock<[Watch; Kind::USUAL.len()]>,
@@ -148,6 +154,8 @@ impl Queue {
             settings: Arc::default(),
             objects: ObjectIndex::new(queue.clone()),
             alarms: NodeAlarms::new(queue.clone()),
+            endings: Endings::new(),
+            sweeps: Store::new(|_| {}),
             kinds,
             watches: OnceLock::new(),
             is_synced: AtomicBool::new(false),
@@ -165,20 +173,21 @@ impl Queue {
     }
 
     async fn run(self: Arc<Self>, shutdown: Shutdown) {
-        let Some(_settings) = shutdown.unless_requested(self.load()).await else { return };
+        let Some(_watches) = shutdown.unless_requested(self.load()).await else { return };
         let reading = self.rereads.run(4, &shutdown, |job| {
             let queue = self.clone();
             async move { queue.reread(&job).await.map(|()| None) }
         });
-        tokio::join!(reading, self.lead(&shutdown));
+        tokio::join!(reading, ending::run(&self, &shutdown), self.lead(&shutdown));
     }
 
-    /// Loads all that a decision depends on, and returns the watch on the settings.
-    async fn load(self: &Arc<Self>) -> Watch {
+    /// Loads all that a decision depends on, and returns the watches on the settings and the sweeps.
+    async fn load(self: &Arc<Self>) -> [Watch; 2] {
         let (watches, signals) = (self.fleet.hub_watches(), Arc::new(Signals(Arc::downgrade(self))));
         let settings = watches.subscribe(SettingsStore::scope(&self.options.namespace), self.settings.clone());
+        let sweeps = watches.subscribe(Scope::all(Resource::of::<Sweep>()), self.sweeps.clone());
         // What a job asks for depends on priority classes, LimitRanges and the settings.
-        tokio::join!(settings.synced(), self.ledger.synced());
+        tokio::join!(settings.synced(), sweeps.synced(), self.ledger.synced());
         self.ledger.attach(signals.clone());
         self.fleet.observe(signals);
         let jobs = self.watches.get_or_init(|| {
@@ -193,7 +202,7 @@ impl Queue {
         self.usage.attach(move |namespace, pod| queue.upgrade()?.terms(namespace, pod));
         self.is_synced.store(true, Ordering::Release);
         self.ledger.open();
-        settings
+        [settings, sweeps]
     }
 
     async fn lead(self: &Arc<Self>, shutdown: &Shutdown) {
@@ -279,6 +288,7 @@ pub fn rights(namespace: &str) -> Rights {
             // To be the owner that blocks deletion of what it creates.
             .allow_subresource(&resource, "finalizers", &["update"])
     });
+    let queued = queued.allow(&Resource::of::<Sweep>(), Rights::READ);
     own.and(queued)
         .allow(&Resource::JOBS, &["update"])
         .and(roadstead_fleet::workload_rights())

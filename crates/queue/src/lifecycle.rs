@@ -113,7 +113,10 @@ async fn step(job: &impl Lifecycle, turn: &Turn<'_>, grant: Option<Allocation>, 
     }
     match (workload.stage, &workload.request, grant) {
         (Stage::Foreign, ..) => Ok(()),
-        (Stage::Finished | Stage::Deleting, ..) => job.tidy(turn).await,
+        (Stage::Finished | Stage::Deleting, ..) => {
+            turn.queue.endings.keep(turn.queue, workload);
+            job.tidy(turn).await
+        }
         (Stage::Unqueued, ..) => job.wait(turn, &Why::Unqueued).await,
         (_, Err(invalid), _) => job.wait(turn, &Why::Invalid(invalid.clone())).await,
         (Stage::Direct, ..) => admit(job, turn, as_found(turn)).await,
@@ -203,6 +206,7 @@ async fn hold(job: &impl Lifecycle, turn: &Turn<'_>, admission: &Admission, evic
         Reach::CatchingUp => return Ok(()),
         Reach::Lost { since, message } => return hold_unseen(job, turn, admission, since, &message).await,
     };
+    turn.queue.endings.notice(&attempt);
     if let Some(stop) = &admission.stop {
         return if job.wind_down(&attempt).await? { release(job, turn, admission, stop).await } else { Ok(()) };
     }

@@ -53,6 +53,7 @@ impl Subscriber for JobSignals {
             queue.ledger.unalias(&object.namespace, shorten(&object.name, NAME_LIMIT), &old.key);
         }
         if old.attempts() > 0 {
+            queue.endings.forget(&old.key);
             queue.add(Task::Sweep(old.key.clone()), Urgency::Urgent);
         }
         queue.activity.notify_waiters();

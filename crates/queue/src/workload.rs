@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use roadstead_api::live::{Ending, StoredEnding, Task};
 use roadstead_api::names;
+use roadstead_api::sweep::{SWEEP_LABEL, TASK_LABEL};
 use roadstead_api::training::{Facts, Framework, Owner};
 use roadstead_api::{duration, legacy, workload};
 use roadstead_ledger::{Ledger, job_key};
@@ -88,6 +90,9 @@ pub(crate) struct Workload {
     pub queue: Option<String>,
     pub admission: Option<Box<Admission>>,
     pub requeue: Option<Box<Requeue>>,
+    /// How its pod ended, once that is stored. The end of its log is not held in memory.
+    pub ending: Option<Box<Ending>>,
+    pub task: Option<Box<Task>>,
     pub request: Result<Request, Invalid>,
     pub body: Body,
 }
@@ -206,6 +211,8 @@ impl Workload {
             queue: metadata.queue(&queue.ledger),
             admission: admission.map(Box::new),
             requeue: metadata.requeue().map(Box::new),
+            ending: metadata.ending().filter(|stored| stored.uid == raw.uid()).map(|stored| Box::new(stored.ending)),
+            task: metadata.task().filter(|_| kind == Kind::Job).map(Box::new),
             request,
             body,
         })
@@ -282,6 +289,15 @@ impl Metadata {
 
     fn requeue(&self) -> Option<Requeue> {
         serde_json::from_str(self.annotations.get(names::REQUEUE_ANNOTATION)?).ok()
+    }
+
+    fn ending(&self) -> Option<StoredEnding> {
+        serde_json::from_str(self.annotations.get(names::ENDING_ANNOTATION)?).ok()
+    }
+
+    fn task(&self) -> Option<Task> {
+        let [sweep, index] = [SWEEP_LABEL, TASK_LABEL].map(|key| self.labels.get(key).map(String::as_str));
+        Task::from_labels(sweep, index)
     }
 
     /// The LocalQueue that the job names, unless the queues are Kueue's own.

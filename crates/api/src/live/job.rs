@@ -163,6 +163,15 @@ pub struct PodCounts {
     pub failed: u32,
 }
 
+/// The query of a request for a list of jobs.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ListOptions {
+    /// A sweep whose tasks are wanted, in place of the namespace's jobs.
+    pub sweep: Option<String>,
+}
+
 /// The query of a request for one job.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -68,6 +68,11 @@ impl SweepStatus {
         self.conditions.iter().find(|condition| condition.type_ == FINISHED_CONDITION)
     }
 
+    /// Whether the task waits, runs or has ended.
+    pub fn has_begun(&self, index: u32) -> bool {
+        self.active_indexes.contains(index) || self.has_ended(index)
+    }
+
     /// Whether the task has succeeded or failed.
     pub fn has_ended(&self, index: u32) -> bool {
         self.succeeded_indexes.contains(index) || self.failed_indexes.contains(index)

@@ -9,6 +9,7 @@ mod status;
 
 use k8s_openapi::api::batch::v1::JobStatus;
 use roadstead_api::names;
+use roadstead_api::sweep::HELD_ANNOTATION;
 use roadstead_api::training::Owner;
 use roadstead_ledger::podspec::PodTemplate;
 use roadstead_runtime::{ParseError, Raw};
@@ -80,6 +81,10 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
         }
         // It has inherited the label of the job that it is part of.
         _ if metadata.owner_references.iter().any(Owner::is_a_job) && !metadata.is_admitted() => Stage::Foreign,
+        // Its sweep has not counted it yet.
+        _ if metadata.annotations.contains_key(HELD_ANNOTATION) && spec.suspend && !metadata.is_admitted() => {
+            Stage::Foreign
+        }
         _ if status::is_finished(&status) => Stage::Finished,
         // Kubernetes runs it already. It may be from before Roadstead was installed, so it is charged and not stopped.
         _ if !is_copied && !spec.suspend => Stage::Direct,

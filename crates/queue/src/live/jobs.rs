@@ -8,120 +8,153 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use roadstead_access::{Action, Identity};
 use roadstead_api::List;
-use roadstead_api::live::{JobKind, JobState, PodCounts, QueuedJob, QueuedJobList};
+use roadstead_api::live::{JobKind, JobOptions, JobState, ListOptions, PodCounts, QueuedJob, QueuedJobList};
 use roadstead_api::names;
+use roadstead_api::sweep::Sweep;
 use roadstead_ledger::PodPhase;
-use roadstead_runtime::ObjectKey;
-use serde::Deserialize;
+use roadstead_runtime::{ObjectKey, Resource};
 use serde_json::json;
 
+use super::sweeps::Tasks;
 use super::{Failure, amounts, authorize, estimate, explanation, loans};
 use crate::Queue;
 use crate::admission::encode;
 use crate::lifecycle::Why;
 use crate::workload::{Body, Kind, Stage, Workload};
 
-#[derive(Deserialize)]
-pub(super) struct Which {
-    kind: Option<JobKind>,
+/// What a name stands for.
+pub(super) enum Found {
+    Job(Arc<Workload>),
+    Sweep(Tasks),
 }
 
 pub(super) async fn list_all(state: State<Arc<Queue>>, user: Identity) -> Result<Json<QueuedJobList>, Failure> {
-    list(state, Path(String::new()), user).await
+    list(state, Path(String::new()), Query(ListOptions::default()), user).await
 }
 
 /// Lists the kinds that the user may list, and fails only if there is none.
 pub(super) async fn list(
     State(queue): State<Arc<Queue>>,
     Path(namespace): Path<String>,
+    Query(ListOptions { sweep }): Query<ListOptions>,
     user: Identity,
 ) -> Result<Json<QueuedJobList>, Failure> {
-    let served = queue.served_kinds();
-    let kinds =
-        permitted(&queue, &user, &served, |kind| Action::new("list", &kind.resource()).in_namespace(&namespace));
-    let kinds = kinds.await?;
-    let jobs = queue.registry.select(|job| {
-        job.stage != Stage::Foreign
-            && kinds.contains(&job.kind)
-            && (namespace.is_empty() || job.object.namespace == namespace)
-    });
-    let keys: Vec<_> = jobs.iter().map(|job| job.key.clone()).collect();
-    let now = roadstead_ledger::now();
-    let outlooks =
-        queue.ledger.read(|planner| planner.positions(&keys, now).into_iter().zip(planner.estimates(&keys, now)));
-    let loans = loans::current(&queue);
-    let items = jobs.iter().zip(outlooks).map(|(job, (position, estimate))| {
-        let mut described = QueuedJob { position: position.map(|position| position.place), ..describe(&queue, job) };
-        estimate::add(&queue, job, estimate, &mut described);
-        loans::add(job, &loans, &mut described);
-        described
-    });
-    Ok(Json(List { items: items.collect() }))
+    if let Some(sweep) = sweep
+        && let Found::Sweep(tasks) =
+            find(&queue, &user, &ObjectKey::new(&namespace, sweep), Some(JobKind::Sweep)).await?
+    {
+        return Ok(Json(List { items: tasks.list(&queue).await? }));
+    }
+    let action = |resource: &Resource| Action::new("list", resource).in_namespace(&namespace);
+    let Permitted { kinds, sweeps } = permitted(&queue, &user, None, action).await?;
+    let is_here = |object: &ObjectKey| namespace.is_empty() || object.namespace == namespace;
+    let jobs =
+        queue.registry.select(|job| job.stage != Stage::Foreign && kinds.contains(&job.kind) && is_here(&job.object));
+    let mut items = describe_all(&queue, &jobs);
+    if sweeps {
+        let here = queue.sweeps.objects().into_iter().filter(|(key, _)| is_here(key));
+        items.extend(here.map(|(_, sweep)| QueuedJob::from_sweep(&sweep)));
+    }
+    Ok(Json(List { items: QueuedJob::fold_tasks(items) }))
 }
 
 pub(super) async fn get(
     State(queue): State<Arc<Queue>>,
     Path((namespace, name)): Path<(String, String)>,
-    Query(Which { kind }): Query<Which>,
+    Query(JobOptions { kind, task }): Query<JobOptions>,
     user: Identity,
 ) -> Result<Json<QueuedJob>, Failure> {
-    let job = find(&queue, &user, &ObjectKey::new(namespace, name), kind).await?;
-    let mut described = describe(&queue, &job);
-    if let Some(explained) = queue.ledger.read(|planner| planner.explain(&job.key, roadstead_ledger::now())) {
-        if let Some(reason) = &explained.reason {
-            set_reason(&mut described, &job, Why::Planner(reason.clone()));
-        }
-        described.position = explained.position.map(|position| position.place);
-        described.explanation = Some(explanation::to_wire(&queue, &job, explained));
-    }
-    let estimate = queue.ledger.read(|planner| planner.estimate(&job.key, roadstead_ledger::now()));
-    estimate::add(&queue, &job, estimate, &mut described);
-    if job.admission.is_some() {
-        loans::add(&job, &loans::current(&queue), &mut described);
-    }
-    Ok(Json(described))
+    let found = find(&queue, &user, &ObjectKey::new(namespace, name), task.map(|_| JobKind::Sweep).or(kind)).await?;
+    Ok(Json(match (found, task) {
+        (Found::Job(job), _) => explain(&queue, &job),
+        (Found::Sweep(tasks), None) => tasks.whole(&queue),
+        (Found::Sweep(tasks), Some(index)) => tasks.one(&queue, index).await?,
+    }))
 }
 
-/// The job of this name that the user may read.
+/// Each job with its position and estimate.
+pub(super) fn describe_all(queue: &Queue, jobs: &[Arc<Workload>]) -> Vec<QueuedJob> {
+    let keys: Vec<_> = jobs.iter().map(|job| job.key.clone()).collect();
+    let now = roadstead_ledger::now();
+    let outlooks =
+        queue.ledger.read(|planner| planner.positions(&keys, now).into_iter().zip(planner.estimates(&keys, now)));
+    let loans = loans::current(queue);
+    let items = jobs.iter().zip(outlooks).map(|(job, (position, estimate))| {
+        let mut described = QueuedJob { position: position.map(|position| position.place), ..describe(queue, job) };
+        estimate::add(queue, job, estimate, &mut described);
+        loans::add(job, &loans, &mut described);
+        described
+    });
+    items.collect()
+}
+
+/// One job, with the figures of why it waits.
+pub(super) fn explain(queue: &Queue, job: &Workload) -> QueuedJob {
+    let mut described = describe(queue, job);
+    if let Some(explained) = queue.ledger.read(|planner| planner.explain(&job.key, roadstead_ledger::now())) {
+        if let Some(reason) = &explained.reason {
+            set_reason(&mut described, job, Why::Planner(reason.clone()));
+        }
+        described.position = explained.position.map(|position| position.place);
+        described.explanation = Some(explanation::to_wire(queue, job, explained));
+    }
+    let estimate = queue.ledger.read(|planner| planner.estimate(&job.key, roadstead_ledger::now()));
+    estimate::add(queue, job, estimate, &mut described);
+    if job.admission.is_some() {
+        loans::add(job, &loans::current(queue), &mut described);
+    }
+    described
+}
+
+/// The job or sweep of this name that the user may read.
 pub(super) async fn find(
     queue: &Queue,
     user: &Identity,
     object: &ObjectKey,
     wanted: Option<JobKind>,
-) -> Result<Arc<Workload>, Failure> {
-    let mut kinds = queue.served_kinds();
-    kinds.retain(|kind| wanted.is_none_or(|it| it == wire_kind(*kind)));
-    let action = |kind: Kind| Action::new("get", &kind.resource()).in_namespace(&object.namespace).named(&object.name);
-    let kinds = permitted(queue, user, &kinds, action).await?;
-    let mut found = kinds
+) -> Result<Found, Failure> {
+    let action = |resource: &Resource| Action::new("get", resource).in_namespace(&object.namespace).named(&object.name);
+    let Permitted { kinds, sweeps } = permitted(queue, user, wanted, action).await?;
+    let mut jobs = kinds
         .into_iter()
         .filter_map(|kind| queue.registry.named(kind, object))
         .filter(|job| job.stage != Stage::Foreign);
-    let (code, message) = match (found.next(), found.next()) {
-        (Some(job), other) if other.as_ref().is_none_or(|other| wire_kind(other.kind) == wire_kind(job.kind)) => {
-            return Ok(job);
+    let (code, message) = match (jobs.next(), sweeps.then(|| Tasks::of(queue, object)).flatten()) {
+        (Some(job), None) if jobs.all(|other| wire_kind(other.kind) == wire_kind(job.kind)) => {
+            return Ok(Found::Job(job));
         }
-        (None, _) => (StatusCode::NOT_FOUND, format!("there is no queued job `{object}`")),
+        (None, Some(tasks)) => return Ok(Found::Sweep(tasks)),
+        (None, None) => (StatusCode::NOT_FOUND, format!("there is no queued job `{object}`")),
         _ => (StatusCode::CONFLICT, format!("jobs of several kinds are named `{object}`; say which `kind`")),
     };
     Err(Failure { name: Some(object.name.clone()), ..Failure::new(code, message) })
 }
 
+/// What a user may read.
+#[derive(Default)]
+struct Permitted {
+    kinds: Vec<Kind>,
+    sweeps: bool,
+}
+
 async fn permitted(
     queue: &Queue,
     user: &Identity,
-    kinds: &[Kind],
-    action: impl Fn(Kind) -> Action,
-) -> Result<Vec<Kind>, Failure> {
-    let (mut allowed, mut refusal) = (Vec::new(), None);
-    for &kind in kinds {
-        match authorize(queue, user, action(kind)).await {
-            Ok(()) => allowed.push(kind),
-            Err(failure) if failure.code == StatusCode::FORBIDDEN => refusal = refusal.or(Some(failure)),
-            Err(failure) => return Err(failure),
+    wanted: Option<JobKind>,
+    action: impl Fn(&Resource) -> Action,
+) -> Result<Permitted, Failure> {
+    let mut asked: Vec<_> = queue.served_kinds().into_iter().map(Some).chain([None]).collect();
+    asked.retain(|kind| wanted.is_none_or(|wanted| wanted == kind.map_or(JobKind::Sweep, wire_kind)));
+    let (mut allowed, mut refusal) = (Permitted::default(), None);
+    for kind in asked {
+        match (authorize(queue, user, action(&kind.map_or_else(Resource::of::<Sweep>, Kind::resource))).await, kind) {
+            (Ok(()), Some(kind)) => allowed.kinds.push(kind),
+            (Ok(()), None) => allowed.sweeps = true,
+            (Err(failure), _) if failure.code == StatusCode::FORBIDDEN => refusal = refusal.or(Some(failure)),
+            (Err(failure), _) => return Err(failure),
         }
     }
-    refusal.filter(|_| allowed.is_empty()).map_or(Ok(allowed), Err)
+    refusal.filter(|_| allowed.kinds.is_empty() && !allowed.sweeps).map_or(Ok(allowed), Err)
 }
 
 fn wire_kind(kind: Kind) -> JobKind {
@@ -132,8 +165,15 @@ fn wire_kind(kind: Kind) -> JobKind {
     }
 }
 
+/// What the job's own object says.
+pub(crate) fn as_stored(job: &Workload) -> QueuedJob {
+    let stored = QueuedJob::from_object(wire_kind(job.kind), &outline(job));
+    let ending = job.ending.as_deref().filter(|_| stored.state.is_finished()).cloned();
+    QueuedJob { ending, task: job.task.as_deref().cloned(), ..stored }
+}
+
 fn describe(queue: &Queue, job: &Workload) -> QueuedJob {
-    let mut described = QueuedJob::from_object(wire_kind(job.kind), &outline(job));
+    let mut described = as_stored(job);
     if let Ok(request) = &job.request {
         described.priority = Some(request.priority);
         described.reservation.clone_from(&request.demand.reservation);

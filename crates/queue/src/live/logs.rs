@@ -1,4 +1,4 @@
-//! The logs of a job's pods, relayed from whichever cluster they are on.
+//! The logs of a job's pods, relayed from whichever cluster they are on, or from what was kept of them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,11 +10,13 @@ use axum::response::{IntoResponse, Response};
 use futures::stream::{self, BoxStream, SelectAll};
 use futures::{FutureExt as _, StreamExt as _};
 use roadstead_access::{Action, Identity};
-use roadstead_api::live::LogOptions;
+use roadstead_api::live::{JobKind, LogOptions};
 use roadstead_ledger::PodRecord;
 use roadstead_runtime::{ApiError, Connection, ObjectKey, Resource};
 
-use super::{Failure, authorize, jobs};
+use super::jobs::{self, Found};
+use super::kept::Kept;
+use super::{Failure, authorize};
 use crate::Queue;
 use crate::workload::Workload;
 
@@ -24,7 +26,7 @@ const MOST_FOLLOWED: usize = 64;
 /// A line that grows past this is passed on in pieces.
 const LONGEST_LINE: usize = 64 * 1024;
 
-type Log = BoxStream<'static, Bytes>;
+pub(super) type Log = BoxStream<'static, Bytes>;
 
 pub(super) async fn get(
     State(queue): State<Arc<Queue>>,
@@ -32,8 +34,26 @@ pub(super) async fn get(
     Query(options): Query<LogOptions>,
     user: Identity,
 ) -> Result<Response, Failure> {
-    let job = jobs::find(&queue, &user, &ObjectKey::new(&namespace, &name), options.kind).await?;
+    let kind = options.task.map(|_| JobKind::Sweep).or(options.kind);
+    let found = jobs::find(&queue, &user, &ObjectKey::new(&namespace, &name), kind).await?;
     authorize(&queue, &user, Action::new("get", &Resource::PODS).subresource("log").in_namespace(&namespace)).await?;
+    let log = match found {
+        Found::Job(job) => of_job(queue, job, options).await?,
+        Found::Sweep(tasks) => tasks.log(queue, options).await?,
+    };
+    let body = Body::from_stream(log.map(Ok::<_, std::convert::Infallible>));
+    Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], body).into_response())
+}
+
+/// The logs of the pods that are left, and what was kept of one that is not.
+pub(super) async fn of_job(queue: Arc<Queue>, job: Arc<Workload>, options: LogOptions) -> Result<Log, Failure> {
+    let kept = Kept::of_job(&queue, &job, &options).await?;
+    from_pods(queue, job, options, kept.clone())
+        .or_else(|failure| Ok(stream::iter([kept.ok_or(failure)?.text]).boxed()))
+}
+
+fn from_pods(queue: Arc<Queue>, job: Arc<Workload>, options: LogOptions, kept: Option<Kept>) -> Result<Log, Failure> {
+    let name = job.object.name.clone();
     let bad_request = |message: String| Failure::new(StatusCode::BAD_REQUEST, message);
     let admission = job.admission.as_ref().ok_or_else(|| bad_request(format!("job `{name}` has not started")))?;
     let cluster = &admission.allocation.cluster;
@@ -44,7 +64,7 @@ pub(super) async fn get(
     };
     let wanted =
         job.request.iter().flat_map(|request| &request.demand.pod_sets).map(|set| u64::from(set.count)).sum::<u64>();
-    let mut relay = Relay { attempt: admission.attempt, queue, job, connection, options, is_prefixed: false };
+    let mut relay = Relay { attempt: admission.attempt, queue, job, connection, options, kept, is_prefixed: false };
     let pods = relay.pods();
     relay.is_prefixed = relay.options.pod.is_none() && (pods.len() > 1 || wanted > 1);
     if let Some(pod) = relay.options.pod.as_ref().filter(|_| pods.is_empty()) {
@@ -58,6 +78,7 @@ pub(super) async fn get(
             pod.containers.join(", ")
         )));
     }
+    let gone = relay.kept.clone().filter(|kept| pods.iter().all(|pod| pod.name != kept.pod));
     let log = if relay.options.follow {
         relay.follow()
     } else if pods.iter().any(has_log) {
@@ -65,8 +86,7 @@ pub(super) async fn get(
     } else {
         return Err(bad_request(format!("no pod of job `{name}` has started, or its pods were deleted")));
     };
-    let body = Body::from_stream(log.map(Ok::<_, std::convert::Infallible>));
-    Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], body).into_response())
+    Ok(log.chain(stream::iter(gone.map(|kept| kept.text))).boxed())
 }
 
 fn has_log(pod: &PodRecord) -> bool {
@@ -79,6 +99,7 @@ struct Relay {
     attempt: u32,
     connection: Connection,
     options: LogOptions,
+    kept: Option<Kept>,
     is_prefixed: bool,
 }
 
@@ -138,14 +159,16 @@ impl Relay {
         let query = format!("/log?container={container}&follow={follow}{tail}");
         let (connection, key) = (self.connection.clone(), ObjectKey::new(&self.job.object.namespace, &pod.name));
         let opening = async move { connection.stream(&(Resource::PODS.object_path(&key)? + &query)).await };
+        let kept = self.kept.as_ref().filter(|kept| kept.pod == pod.name).map(|kept| kept.text.clone());
         let report = |error: ApiError| Bytes::from(format!("roadstead: cannot read the log: {}\n", error.message()));
-        let chunks = futures::TryFutureExt::try_flatten_stream(opening).map(move |chunk| chunk.unwrap_or_else(report));
+        let chunks = futures::TryFutureExt::try_flatten_stream(opening)
+            .map(move |chunk| chunk.unwrap_or_else(|error| kept.clone().unwrap_or_else(|| report(error))));
         if self.is_prefixed { prefixed(chunks.boxed(), format!("[{}] ", pod.name)) } else { chunks.boxed() }
     }
 }
 
 /// Passes on whole lines only, so that those of several pods do not run into each other.
-fn prefixed(chunks: Log, prefix: String) -> Log {
+pub(super) fn prefixed(chunks: Log, prefix: String) -> Log {
     let mut pending = Vec::new();
     let lines = chunks.map(Some).chain(stream::iter([None])).map(move |chunk| {
         pending.extend_from_slice(chunk.as_deref().unwrap_or_default());

@@ -9,9 +9,11 @@ mod explanation;
 mod fairness;
 mod fleet;
 mod jobs;
+mod kept;
 mod loans;
 mod logs;
 mod reviews;
+mod sweeps;
 mod usage;
 
 use std::sync::Arc;
@@ -27,9 +29,10 @@ use roadstead_access::{Action, Identity, Verdict};
 use roadstead_api::live::{GROUP, PATH, VERSION};
 use roadstead_api::{Quantities, Quantity};
 use roadstead_planner::{Resources, quantity};
-use roadstead_runtime::{AggregatedApi, Rights};
+use roadstead_runtime::{AggregatedApi, ApiError, Rights};
 use serde_json::{Value, json};
 
+pub(crate) use self::jobs::as_stored;
 pub(crate) use self::loans::announce_loans;
 use crate::Queue;
 
@@ -105,6 +108,12 @@ struct Failure {
 impl Failure {
     fn new(code: StatusCode, message: impl Into<String>) -> Failure {
         Failure { code, message: message.into(), name: None }
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Failure {
+        Failure::new(StatusCode::BAD_GATEWAY, format!("cannot ask the hub: {}", error.message()))
     }
 }
 

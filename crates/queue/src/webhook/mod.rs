@@ -198,7 +198,13 @@ async fn answer(
 }
 
 /// The annotations in which the queue keeps its state.
-const STATE: [&str; 3] = [names::ADMISSION_ANNOTATION, names::CONDITION_ANNOTATION, names::REQUEUE_ANNOTATION];
+const STATE: [&str; 5] = [
+    names::ADMISSION_ANNOTATION,
+    names::CONDITION_ANNOTATION,
+    names::ENDING_ANNOTATION,
+    names::LOG_TAIL_ANNOTATION,
+    names::REQUEUE_ANNOTATION,
+];
 
 impl Review {
     fn label(&self, key: &str) -> Option<&str> {
