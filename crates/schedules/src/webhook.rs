@@ -11,7 +11,7 @@ use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperat
 use kube::core::DynamicObject;
 use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use roadstead_access::{Authority, Identity, Verdict, delegation};
-use roadstead_api::names::SEAL_ANNOTATION;
+use roadstead_api::names::{AUTHOR_ANNOTATION, SEAL_ANNOTATION};
 use roadstead_api::schedule::{RUN_NOW_ANNOTATION, Schedule, ScheduleSpec};
 use roadstead_runtime::{Hook, HookKind, Resource};
 use serde::Deserialize as _;
@@ -35,9 +35,10 @@ pub fn hooks() -> Vec<Hook> {
         object.spec.all(k, k == 'suspend' || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])) && \
         oldObject.spec.all(k, k in object.spec)";
     let expression = format!(
-        "request.operation == 'CREATE' || {} || {} || !(object.spec == oldObject.spec || ({only_suspends}))",
+        "request.operation == 'CREATE' || {} || {} || {} || !(object.spec == oldObject.spec || ({only_suspends}))",
         changes(RUN_NOW_ANNOTATION),
-        changes(SEAL_ANNOTATION)
+        changes(SEAL_ANNOTATION),
+        changes(AUTHOR_ANNOTATION)
     );
     vec![Hook {
         kind: HookKind::Mutating,
@@ -66,10 +67,11 @@ async fn answer(State(authority): State<Authority>, Json(review): Json<Review>) 
         Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
     };
     let (mut response, submitted) = (AdmissionResponse::from(&request), json!(request.object));
-    let response = match authorize(&authority, &request, &submitted).await {
+    let (mut sealed, old) = (submitted.clone(), request.old_object.as_ref().map(|old| json!(old)));
+    let stamped = authority.authors.stamp(&Identity::from(&request.user_info), &mut sealed, old.as_ref());
+    let response = match stamped.and(authorize(&authority, &request, &submitted).await) {
         Err(refusal) => response.deny(refusal),
         Ok((spec, seal)) => {
-            let mut sealed = submitted.clone();
             let annotations = json!({SEAL_ANNOTATION: seal, delegation::ANNOTATION: null});
             json_patch::merge(&mut sealed, &json!({"metadata": {"annotations": annotations}}));
             response.warnings = warning(&spec).map(|warning| vec![warning]);

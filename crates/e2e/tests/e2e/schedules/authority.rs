@@ -1,6 +1,6 @@
 //! A schedule gives its author no right that they lack.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use roadstead_e2e::{Scenario, Scene, eventually, scenarios};
 use roadstead_runtime::Resource;
 use serde_json::json;
@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{RARELY, RUN_NOW, grant, job_schedule, rule, schedule};
 
 const SEAL: &str = "roadstead.dev/seal";
+const AUTHOR: &str = "roadstead.dev/author";
 
 pub fn scenarios() -> Vec<Scenario> {
     scenarios![authors_are_checked]
@@ -18,7 +19,21 @@ async fn authors_are_checked(scene: &Scene) -> Result<()> {
     grant(scene, "author", &scene.namespace, rules).await?;
     let author = scene.testbed.as_account(&scene.namespace, "author").await?;
     eventually("the Role is in force", async || author.list(&Resource::JOBS, &scene.namespace, "").await).await?;
-    author.create(job_schedule(scene, "job", RARELY, "true")).await?;
+
+    // Its Jobs are charged to its creator, whoever it or its template names.
+    let forged = json!({"metadata": {"annotations": {AUTHOR: "another"}}});
+    let own =
+        job_schedule(scene, "job", RARELY, "true").with(forged.clone()).with_at("/spec/target/job", forged.clone());
+    let own = author.create(own).await?;
+    assert!(author.patch(&own, forged).await.is_err_and(|error| error.to_string().contains("cannot be edited")));
+    author.patch(&own, json!({"metadata": {"annotations": {RUN_NOW: "1"}}})).await?;
+    let job = eventually("its Job exists", async || {
+        author.list(&Resource::JOBS, &scene.namespace, "").await?.pop().context("there is none")
+    });
+    assert_eq!(
+        job.await?["metadata"]["annotations"][AUTHOR],
+        format!("system:serviceaccount:{}:author", scene.namespace)
+    );
 
     let backup = json!({"pgBackRest": {"podLabels": {"app": "db"}, "stanza": "db", "type": "Full"}});
     let room = json!({"reservation": {"length": "1h", "podSets": [{"count": 1, "requests": {"cpu": "1"}}]}});
