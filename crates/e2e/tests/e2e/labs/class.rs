@@ -69,7 +69,10 @@ pub async fn a_class_books_a_member_and_a_learner_types_there(scene: &Scene) -> 
         }
         Ok(())
     })
-    .await
+    .await?;
+    let usage = hub.roadstead(&["usage", "--since=yesterday", "--by=kind,user,cluster", "-o=csv"]).await?;
+    ensure!(usage.contains(&format!("\nclass,class:{},{},0.", event.name(), member.name)), "{usage}");
+    Ok(())
 }
 
 async fn organiser(scene: &Scene) -> Result<Account> {
