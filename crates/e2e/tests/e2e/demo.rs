@@ -23,6 +23,7 @@ async fn the_demo_runs_its_examples_across_the_fleet_and_leaves_nothing() -> Res
 
     let mut expected = vec!["job/sweep-1 is waiting", "job/words is done on member-", "All 6 jobs succeeded"];
     expected.extend([" succeeded in ", "All 10 machines were ready", "gave way", "has the machine"]);
+    expected.extend(["/console/#link=", "as organiser in labs"]);
     if stderr.contains("using simulated nodes") {
         skip("containers cannot run on this machine, so their output is not checked");
     } else {

@@ -1,7 +1,7 @@
 //! The demo's finale: a class that starts on time on a fleet full of jobs.
 
 use std::fs;
-use std::path::Path;
+use std::net::SocketAddr;
 
 use anyhow::{Context as _, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
@@ -22,8 +22,8 @@ const TIMES: [&str; 2] = ["2027-03-02T09:00:00Z", "2027-03-02T10:00:00Z"];
 const NOTICE: SignedDuration = SignedDuration::from_secs(18);
 const TYPED: &str = "echo 6 x 7 = $((6 * 7))";
 
-/// `log` is the controller's, which says where it listens.
-pub async fn run(shell: &Shell<'_>, log: &Path) -> Result<()> {
+/// `api` and `terminals` are where the controller's listeners for them are reached.
+pub async fn run(shell: &Shell<'_>, api: SocketAddr, terminals: SocketAddr) -> Result<()> {
     let hub = HubArgs { kubeconfig: Some(shell.sandbox.kubeconfig().to_owned()), ..HubArgs::default() };
     let hub = hub.connect().await?;
     let long_jobs = async |state: JobState| {
@@ -61,7 +61,7 @@ pub async fn run(shell: &Shell<'_>, log: &Path) -> Result<()> {
     shell.show("kubectl get -n hobbyfarm reservations").await?;
 
     tokio::time::sleep(start.duration_since(Timestamp::now()).try_into().unwrap_or_default()).await;
-    attend(shell, log).await?;
+    attend(shell, api, terminals).await?;
     // The room is wanted for whatever the user tries next.
     shell.run(&format!("kubectl delete -f {}", BUSY.path)).await?;
     shell.run("kubectl delete -n hobbyfarm scheduledevent/shell-101 --wait=false").await.map(drop)
@@ -78,21 +78,15 @@ async fn schedule(shell: &Shell<'_>) -> Result<Timestamp> {
     Ok(start)
 }
 
-async fn attend(shell: &Shell<'_>, log: &Path) -> Result<()> {
+async fn attend(shell: &Shell<'_>, api: SocketAddr, terminals: SocketAddr) -> Result<()> {
     screen::heading("A learner registers with the class's code, and starts its scenario")?;
-    let log = fs::read_to_string(log)?;
-    let listener = async |name: &str| {
-        let line = log.lines().find(|line| line.contains(&format!("listener=\"{name}\"")));
-        let port = line.and_then(|line| line.rsplit_once(':')?.1.trim().parse().ok());
-        shell.sandbox.forward(port.with_context(|| format!("the controller has no {name} listener"))?).await
-    };
-    let learner = Learner::register(listener("http").await?, "learner", "harbour").await?;
+    let learner = Learner::register(api, "learner", "harbour").await?;
     let claim = learner.start("first-steps").await?;
     let machine = until("the learner has a machine", async || learner.machine(&claim).await).await?;
     screen::text(format_args!("The learner has the machine {machine}."))?;
     if shell.sandbox.nodes() == Nodes::Containers {
         screen::command(TYPED)?;
-        screen::text(learner.type_line(listener("shell").await?, &machine, TYPED, "6 x 7 = 42").await?)?;
+        screen::text(learner.type_line(terminals, &machine, TYPED, "6 x 7 = 42").await?)?;
     }
     shell.show("roadstead lab progress --event shell-101").await.map(drop)
 }

@@ -1,11 +1,12 @@
 //! `roadstead run` as a child of the demo, with only the rights that `roadstead rbac` gives its account.
 
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Stdio;
 
 use anyhow::{Context as _, Error, Result, anyhow};
-use roadstead_sandbox::HUB;
+use roadstead_sandbox::{HUB, Nodes};
 use serde_json::json;
 use tokio::process::{Child, Command};
 
@@ -15,6 +16,9 @@ use crate::manifest;
 
 /// The namespace of the controller's account, Lease and keys.
 pub const NAMESPACE: &str = "roadstead-system";
+
+/// With containers, the network is the sandbox's own, so this is free.
+const SHELL_PORT: u16 = 8001;
 
 /// How much of the log an error quotes. The file itself goes with the sandbox.
 const QUOTED_LINES: usize = 15;
@@ -38,15 +42,23 @@ impl Controller {
         for listener in ["HEALTH", "METRICS", "WEBHOOK", "KUBELET", "SSH", "HTTP", "SHELL"] {
             command.env(format!("ROADSTEAD_{listener}_LISTEN"), "127.0.0.1:0");
         }
+        // A browser on the host reaches that network only through a relay, and must be told its address.
+        if shell.sandbox.nodes() == Nodes::Containers {
+            command.env("ROADSTEAD_SHELL_LISTEN", format!("127.0.0.1:{SHELL_PORT}"));
+            command.env("ROADSTEAD_SHELL_ADVERTISE", shell.sandbox.forward(SHELL_PORT).await?.to_string());
+        }
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).process_group(0).kill_on_drop(true);
         let process = command.spawn().context("cannot start `roadstead run`")?;
         screen::text(format_args!("It logs to {}", log.display()))?;
         Ok(Self { process, log })
     }
 
-    /// The file that it logs to.
-    pub fn log(&self) -> PathBuf {
-        self.log.clone()
+    /// Where one of its listeners is reached from the host.
+    pub async fn listener(&self, shell: &Shell<'_>, name: &str) -> Result<SocketAddr> {
+        let log = fs::read_to_string(&self.log)?;
+        let line = log.lines().find(|line| line.contains(&format!("listener=\"{name}\"")));
+        let port = line.and_then(|line| line.rsplit_once(':')?.1.trim().parse().ok());
+        shell.sandbox.forward(port.with_context(|| format!("the controller has no {name} listener"))?).await
     }
 
     /// Does `work`, unless the controller ends first. A failure comes with the end of the controller's log.

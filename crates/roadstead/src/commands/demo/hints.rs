@@ -46,8 +46,7 @@ pub fn show(shell: &Shell<'_>) -> Result<()> {
     let flag = if is_default { String::new() } else { format!(" --dir {}", shell_word(dir)) };
     setup.push(format!("eval \"$(roadstead sandbox env{flag})\""));
     screen::suggestion("Point roadstead and kubectl at the hub", &setup)?;
-    THINGS_TO_TRY.iter().try_for_each(|(purpose, commands)| screen::suggestion(purpose, commands))?;
-    screen::heading("Ctrl-C here takes everything down.")
+    THINGS_TO_TRY.iter().try_for_each(|(purpose, commands)| screen::suggestion(purpose, commands))
 }
 
 /// Whether a shell would find this very program as `roadstead`.

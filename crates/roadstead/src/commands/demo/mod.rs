@@ -4,6 +4,7 @@
 //! Everything that it starts or writes belongs to the sandbox, and goes with it.
 
 mod class;
+mod console;
 mod controller;
 mod examples;
 mod hints;
@@ -95,12 +96,14 @@ async fn present(sandbox: &Sandbox, program: &Path, exit: bool, began: Instant) 
     let outcome = controller.during(tour::run(&shell)).await?;
     controller.during(schedule::run(&shell)).await?;
     controller.during(offloading::run(&shell)).await?;
-    let log = controller.log();
-    controller.during(class::run(&shell, &log)).await?;
+    let [http, terminals] = [controller.listener(&shell, "http").await?, controller.listener(&shell, "shell").await?];
+    controller.during(class::run(&shell, http, terminals)).await?;
     screen::heading(format_args!("{outcome} That took {} s.", began.elapsed().as_secs()))?;
     if exit {
-        return Ok(());
+        return controller.during(console::run(&shell, http, exit)).await;
     }
     hints::show(&shell)?;
+    controller.during(console::run(&shell, http, exit)).await?;
+    screen::heading("Ctrl-C here takes everything down.")?;
     controller.during(pending()).await
 }

@@ -53,7 +53,8 @@ impl<'a> Shell<'a> {
         Ok(String::from_utf8_lossy(&piped).into_owned())
     }
 
-    async fn run_one(&self, line: &str, input: Vec<u8>) -> Result<Vec<u8>> {
+    /// Runs one command with this input, and returns its output.
+    pub async fn run_one(&self, line: &str, input: Vec<u8>) -> Result<Vec<u8>> {
         let mut words = line.split(' ');
         let mut command = match words.next() {
             Some("kubectl") => Command::from(self.sandbox.kubectl()),
