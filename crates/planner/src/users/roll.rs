@@ -100,13 +100,14 @@ impl Roll {
         Some(sizes.filter_map(|(resource, size)| Some(average.get(resource)? / size as f64)).fold(0.0, f64::max))
     }
 
-    /// Takes in the changes so far, as of `now`. Returns the holders whose holdings or standing have changed.
+    /// Takes in the changes so far, as of `now`. Returns the users whose holdings have changed, and whoever has moved.
     pub fn settle(&mut self, now: Time) -> BTreeSet<Holder> {
         let mut changed = std::mem::take(&mut self.stale);
         let Some(half_life) = self.policy.half_life else {
             for holder in &changed {
                 self.forget_if(holder, |tally| tally.promised.is_empty());
             }
+            changed.retain(|holder| matches!(holder, Holder::User(_)));
             return changed;
         };
         for holder in &changed {

@@ -9,18 +9,14 @@ impl Waiting {
     pub fn judge(&mut self, id: GroupId, standing: Standing, reached: Option<Reason>) {
         let group = &mut self.groups[id];
         let Some(queue) = group.route.queue.map(|queue| &mut self.queues[queue]) else { return };
-        group.standing = standing;
-        if std::mem::replace(&mut group.is_capped, reached.is_some()) != group.is_capped {
-            if group.is_capped {
-                queue.capped.insert(id)
-            } else {
-                queue.capped.remove(&id)
-            };
-            // A job that was only behind another is now capped, or the reverse, whatever the group's last reason was.
-            self.unreported_groups.extend(queue.is_strict().then_some(id));
-        }
-        if let Some(reason) = reached {
-            self.set_reason(id, reason);
+        (group.standing, group.is_capped) = (standing, reached.is_some());
+        match reached {
+            Some(reason) => {
+                queue.capped.insert(id);
+                self.set_reason(id, reason);
+            }
+            // It keeps its reason until it is tried, so a cap that one job frees and the next fills is news to nobody.
+            None => drop(queue.capped.remove(&id)),
         }
         self.refresh(id);
     }
@@ -31,7 +27,6 @@ impl Waiting {
         (group.standing, group.is_capped) = Default::default();
         let Some(queue) = group.route.queue.map(|queue| &mut self.queues[queue]) else { return };
         if queue.tells_users_apart {
-            queue.capped.remove(&id);
             group.key.holders().into_iter().for_each(|it| _ = queue.by_holder.entry(it).or_default().insert(id));
             self.unjudged.insert(id);
         }
@@ -49,6 +44,5 @@ impl Waiting {
             }
         }
         queue.capped.remove(&id);
-        self.unjudged.remove(&id);
     }
 }

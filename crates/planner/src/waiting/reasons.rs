@@ -47,10 +47,11 @@ impl Waiting {
                 && !group.joins()
                 && self.blocker(queue, &waiter.rank, group.standing).is_some()
         };
+        let is_capped = matches!(group.reason.as_deref(), Some(Reason::UserCapReached { .. }));
         match group.route.queue {
             _ if group.route.refusal.is_some() => group.reason.as_ref(),
             _ if waiter.is_resting => Some(&BACKING_OFF),
-            Some(queue) if !group.is_claimant && !group.is_capped && is_behind(queue) => Some(&BEHIND),
+            Some(queue) if !group.is_claimant && !is_capped && is_behind(queue) => Some(&BEHIND),
             _ => group.reason.as_ref(),
         }
     }

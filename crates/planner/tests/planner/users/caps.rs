@@ -115,3 +115,15 @@ fn estimates_allow_for_caps() {
     let seconds = starts.map(|start| if let ExpectedStart::At(time) = start { time.0 / 1000 } else { -1 });
     assert_eq!(seconds, [101, 201]);
 }
+
+#[test]
+fn a_cap_that_is_freed_and_filled_again_changes_no_reason() {
+    for (strategy, backfill) in DISCIPLINES {
+        let mut world = capped("10", "jobs=1");
+        world.edit_queue(|queue| (queue.strategy, queue.time.backfill) = (strategy, backfill));
+        world.run((1..=20).map(|second| by(&format!("ada-{second}"), if second % 2 == 0 { "1" } else { "2" })));
+        assert_eq!(world.take_changed_reasons(usize::MAX).len(), 19);
+        assert_eq!(world.finish("ada-1"), "ada-2");
+        assert_eq!(world.take_changed_reasons(usize::MAX), []);
+    }
+}
