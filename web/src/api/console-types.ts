@@ -164,6 +164,8 @@ export interface JobQuery {
   search?: string;
   state?: JobState[];
   kind?: JobKind;
+  /** Lists the tasks of this sweep of the namespace. Otherwise tasks are counted in their sweep. */
+  sweep?: string;
   /** A LocalQueue or a ClusterQueue. */
   queue?: string;
   cluster?: string;
