@@ -7,6 +7,7 @@ mod bastion;
 mod chaos;
 mod commands;
 mod compat;
+mod console;
 mod demo;
 mod dispatch;
 mod estimates;
