@@ -30,6 +30,8 @@ enum Command {
     Logs(commands::logs::Args),
     /// Delete jobs and reservations, and stop whatever the jobs run
     Cancel(commands::cancel::Args),
+    /// Run the failed tasks of a sweep again
+    Retry(commands::retry::Args),
     /// Book room for a time, once or repeating
     Reserve(Box<commands::reserve::Args>),
     /// Draw the coming days of each cluster, or export their reservations
@@ -97,6 +99,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Why(args) => block_on(commands::why::run(args)),
         Command::Logs(args) => block_on(commands::logs::run(args)),
         Command::Cancel(args) => block_on(commands::cancel::run(args)),
+        Command::Retry(args) => block_on(commands::retry::run(args)),
         Command::Reserve(args) => block_on(commands::reserve::run(*args)),
         Command::Calendar(args) => block_on(commands::calendar::run(args)),
         Command::Schedule(command) => block_on(commands::schedule::run(command)),

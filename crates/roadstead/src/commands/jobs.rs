@@ -25,6 +25,9 @@ pub struct Args {
     /// List the jobs of every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+    /// List the tasks of this sweep that wait, run or are still on record
+    #[arg(long, value_name = "NAME", conflicts_with = "all_namespaces")]
+    sweep: Option<JobName>,
     /// After the list, print each job again whenever it changes
     #[arg(short, long)]
     watch: bool,
@@ -38,12 +41,24 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let hub = args.hub.connect().await?;
     let namespace = if args.all_namespaces { "" } else { &hub.namespace };
-    let jobs = hub.jobs(namespace).await?;
+    let sweep = match &args.sweep {
+        Some(sweep) => Some(hub.find_sweep(&sweep.name).await?),
+        None => None,
+    };
+    let list = async || match &sweep {
+        Some(sweep) => hub.tasks(sweep).await,
+        None => hub.jobs(namespace).await,
+    };
+    let jobs = list().await?;
     let columns = JobColumns { namespace: args.all_namespaces, wide: args.output == Some(ListFormat::Wide) };
     let mut printer = Printer { format: args.output, columns, table: columns.table(&[], Timestamp::now()) };
     match args.output.and_then(ListFormat::data) {
-        _ if args.watch => watch(&hub, namespace, jobs, printer).await,
+        _ if args.watch => watch(&hub, namespace, jobs, list, printer).await,
         Some(format) => output::print(format.render(&List { items: jobs })?),
+        None if jobs.is_empty() && sweep.is_some() => {
+            output::note("None of its tasks has a Job at present.");
+            Ok(())
+        }
         None if jobs.is_empty() => {
             let place = if args.all_namespaces { "any namespace".into() } else { format!("namespace `{namespace}`") };
             output::note(format_args!("No jobs in {place}."));
@@ -53,7 +68,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-async fn watch(hub: &Hub, namespace: &str, mut jobs: Vec<QueuedJob>, mut printer: Printer) -> anyhow::Result<()> {
+async fn watch(
+    hub: &Hub,
+    namespace: &str,
+    mut jobs: Vec<QueuedJob>,
+    list: impl AsyncFn() -> anyhow::Result<Vec<QueuedJob>>,
+    mut printer: Printer,
+) -> anyhow::Result<()> {
     let bell = Arc::new(Bell::default());
     let streams = Watches::new(hub.connection.clone());
     let _watches: Vec<_> = (hub.job_resources().await?.into_iter())
@@ -64,13 +85,14 @@ async fn watch(hub: &Hub, namespace: &str, mut jobs: Vec<QueuedJob>, mut printer
     loop {
         printer.print(jobs.iter().filter(|job| shown.remove(&job.metadata.uid).as_ref() != Some(*job)))?;
         for gone in shown.values() {
-            output::note(format_args!("{} was deleted", JobName::of(gone)));
+            let fate = if gone.task.is_some() { "no longer has a Job" } else { "was deleted" };
+            output::note(format_args!("{} {fate}", JobName::of(gone)));
         }
         shown = jobs.into_iter().map(|job| (job.metadata.uid.clone(), job)).collect();
 
         let _ = tokio::time::timeout(LONGEST_SILENCE, bell.0.notified()).await;
         tokio::time::sleep(GATHERING).await;
-        jobs = hub.jobs(namespace).await?;
+        jobs = list().await?;
     }
 }
 

@@ -16,6 +16,7 @@ pub mod logs;
 pub mod quota;
 pub mod rbac;
 pub mod reserve;
+pub mod retry;
 #[cfg(feature = "sandbox")]
 pub mod sandbox;
 pub mod schedule;

@@ -9,11 +9,13 @@ use clap::ArgAction;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use roadstead_access::{FrontProxy, Reviewer, delegation};
+use roadstead_api::sweep::Sweep;
 use roadstead_api::training::Framework;
 use roadstead_api::{Reservation, duration, kueue, legacy, workload};
 use roadstead_fleet::hold::DEFAULT_PLACEHOLDER_IMAGE;
 use roadstead_queue::{Context, Options, Queue, live, webhook};
 use roadstead_runtime::{AggregatedApi, Certificates, Connection, Endpoint, ObjectKey, Registration, Resource, Rights};
+use roadstead_sweeps::Sweeps;
 
 use super::Facts;
 use crate::commands::rbac::every_user;
@@ -38,6 +40,7 @@ pub const FACTS: Facts = Facts {
         roadstead_fleet::rights(namespace)
             .and(roadstead_ledger::rights(namespace))
             .and(roadstead_queue::rights(namespace))
+            .and(roadstead_sweeps::rights())
             .and(webhook::conversion_rights())
             .and(Registration::api_rights(namespace, APIS))
     },
@@ -96,17 +99,20 @@ pub(super) async fn start(process: &Process) -> Result<Running> {
     let options = Options { namespace: namespace.clone(), start_timeout, requeue_backoff };
     let queue = Queue::start(context, options, metrics, shutdown).await?;
     let watched = queue.clone();
-    health.wait_for("caches", move || watched.is_synced());
+    let (hub, watches) = (process.hub.clone(), process.watches.clone());
+    let context = roadstead_sweeps::Context { hub, watches, events: events.clone(), fence: fence.clone() };
+    let sweeps = Sweeps::start(context, shutdown);
+    health.wait_for("caches", move || watched.is_synced() && sweeps.is_synced());
 
     let running = Running { _kept: Some(Box::new(queue.clone())), ..Running::default() };
-    if !settings.webhooks {
-        return Ok(running);
-    }
+    let Some(authority) = process.authority().await? else { return Ok(running) };
     let front_proxy = FrontProxy::start(&process.watches);
     let answers = delegation::honour(Reviewer::new(process.hub.clone()), live::router(queue.clone()));
-    let router = webhook::router(queue).merge(front_proxy.protect(answers));
+    let router =
+        webhook::router(queue).merge(roadstead_sweeps::webhook::router(authority)).merge(front_proxy.protect(answers));
     health.wait_for("front proxy", move || front_proxy.is_synced());
-    Ok(Running { router, hooks: webhook::hooks(process.user_name().await?), apis: APIS.to_vec(), ..running })
+    let hooks = [webhook::hooks(process.user_name().await?), roadstead_sweeps::webhook::hooks()].concat();
+    Ok(Running { router, hooks, apis: APIS.to_vec(), ..running })
 }
 
 /// What follows once the API server knows where to call.
@@ -124,7 +130,8 @@ pub async fn withdrawn(hub: &Connection) {
 
 fn on_users_kinds(verbs: &[&str]) -> Rights {
     let wrappers = |rights: Rights, group| rights.allow_group(group, &["appwrappers"], verbs);
-    let reservations = Rights::new().allow(&Resource::of::<Reservation>(), verbs);
+    let reservations =
+        Rights::new().allow(&Resource::of::<Reservation>(), verbs).allow(&Resource::of::<Sweep>(), verbs);
     let training = |rights: Rights, it: Framework| rights.allow_group(it.facts().group, &[it.facts().plural], verbs);
     let own = [workload::GROUP, legacy::WORKLOAD_GROUP].into_iter().fold(reservations, wrappers);
     Framework::ALL.into_iter().fold(own, training)

@@ -6,11 +6,11 @@ use anyhow::{Context as _, bail};
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt as _, TryStreamExt as _};
 use k8s_openapi::api::core::v1::Pod;
-use roadstead_api::live::{JobKind, JobState, LogOptions, QueuedJob};
+use roadstead_api::live::{Ending, JobKind, JobState, LogOptions, QueuedJob};
 use roadstead_api::names;
 use roadstead_runtime::{ApiError, ByteStream, ObjectKey, Resource, Scope};
 
-use super::{Hub, StoredJob, Tracker, is_unserved, live_trouble};
+use super::{Hub, LIVE_DEADLINE, StoredJob, Tracker, is_unserved, live_trouble, without_live_api};
 use crate::error::UserError;
 use crate::output;
 
@@ -23,7 +23,8 @@ impl Hub {
     /// Prints what the job has logged so far.
     pub async fn print_logs(&self, job: &StoredJob, options: &LogOptions) -> anyhow::Result<()> {
         let state = job.summary();
-        if state.state == JobState::Waiting {
+        // The earlier tasks of a sweep that waits may well have logs.
+        if state.state == JobState::Waiting && state.sweep.is_none() {
             let name = job.name();
             bail!(
                 UserError::new(format!("{name} is waiting, so it has no logs")).with_hint(format!(
@@ -43,6 +44,22 @@ impl Hub {
             self.copy_pod(pod.clone(), options, pods.len() > 1).await?;
         }
         Ok(())
+    }
+
+    /// The last lines of the pod that ended a job, if they can be had and the user may read them.
+    pub async fn last_words(&self, job: &StoredJob, ending: &Ending, lines: u32) -> Option<String> {
+        let options = LogOptions {
+            kind: Some(job.kind()),
+            task: job.task,
+            pod: Some(ending.pod.clone()),
+            container: Some(ending.container.clone()),
+            tail_lines: Some(lines),
+            follow: false,
+        };
+        let path = format!("{}/log?{}", job.live_path().ok()?, serde_urlencoded::to_string(options).ok()?);
+        let log = self.connection.with_deadline(LIVE_DEADLINE).stream(&path).await.ok()?;
+        let pieces: Vec<_> = log.try_collect().await.ok()?;
+        Some(String::from_utf8_lossy(&pieces.concat()).into_owned())
     }
 
     /// Waits for the job to start, prints the logs of each attempt as they come, and gives its final state.
@@ -77,11 +94,19 @@ impl Hub {
         state: &QueuedJob,
         options: &LogOptions,
     ) -> anyhow::Result<Option<ByteStream>> {
-        let query = serde_urlencoded::to_string(LogOptions { kind: Some(job.kind()), ..options.clone() })?;
+        let query =
+            serde_urlencoded::to_string(LogOptions { kind: Some(job.kind()), task: job.task, ..options.clone() })?;
         let error = match self.connection.stream(&format!("{}/log?{query}", job.live_path()?)).await {
             Ok(stream) => return Ok(Some(stream)),
             Err(error) => error,
         };
+        if job.kind() == JobKind::Sweep {
+            let failure = format!("cannot read the logs of {}", job.name());
+            return Err(match live_trouble(&error) {
+                Some(_) => without_live_api(error, "without it, ask for one task that is on the hub").context(failure),
+                None => anyhow::Error::new(error).context(failure),
+            });
+        }
         let cluster = state.cluster.as_deref().unwrap_or(names::HUB);
         if cluster == names::HUB && live_trouble(&error).is_some() {
             return self.fall_back(error, "reading the job's pods on the hub").map(|()| None);

@@ -4,6 +4,7 @@
 
 mod jobs;
 mod logs;
+mod sweeps;
 mod tracker;
 
 use std::path::PathBuf;

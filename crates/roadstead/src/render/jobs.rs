@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::live::{JobState, QueuedJob};
 
-use super::{amounts, elapsed, length, or_none};
+use super::{amounts, elapsed, length, or_none, sweep};
 use crate::hub::JobName;
 use crate::output::Table;
 
@@ -40,17 +40,28 @@ impl JobColumns {
         let time_until = |time: &Time| length(time.0.as_second() - now.as_second());
         let ends = job.borrowed.as_ref().map(|loan| &loan.until).into_iter().chain(&job.expected_end);
         let reason = job.reason.as_deref().filter(|_| job.state != JobState::Succeeded);
+        let (cluster, pods, reason) = match &job.sweep {
+            Some(progress) => (
+                progress.clusters.iter().cloned().reduce(|list, cluster| format!("{list},{cluster}")),
+                None,
+                Some(sweep::tally(progress) + &reason.map(|reason| format!(" ({reason})")).unwrap_or_default()),
+            ),
+            None => {
+                let reason = reason.or(job.borrowed.as_ref().map(|_| "Borrowing")).map(str::to_owned);
+                (job.cluster.clone(), Some(pods(job)), failure(job).or(reason))
+            }
+        };
         let mut cells = vec![
             JobName::of(job).to_string(),
             or_none(job.queue.as_ref()),
             job.state.to_string(),
             or_none(job.position),
-            or_none(job.cluster.as_ref()),
-            pods(job),
+            or_none(cluster),
+            or_none(pods),
             or_none(job.metadata.creation_timestamp.as_ref().map(|created| elapsed(created, now))),
             or_none(job.expected_start.as_ref().map(time_until)),
             or_none(ends.min().map(time_until)),
-            or_none(reason.or(job.borrowed.as_ref().map(|_| "Borrowing"))),
+            or_none(reason),
         ];
         if self.namespace {
             cells.insert(0, or_none(job.metadata.namespace.as_ref()));
@@ -71,6 +82,12 @@ impl JobColumns {
 fn pods(job: &QueuedJob) -> String {
     let (up, wanted) = (job.pods.running.saturating_add(job.pods.succeeded), job.pods.wanted);
     if wanted == 0 { up.to_string() } else { format!("{}/{wanted}", up.min(wanted)) }
+}
+
+/// `OOMKilled` or `ExitCode:3`, which say more than that a job ran out of tries.
+fn failure(job: &QueuedJob) -> Option<String> {
+    let ending = job.ending.as_ref().filter(|ending| job.state == JobState::Failed && !ending.pod.is_empty())?;
+    Some(ending.bare_exit_code().map_or_else(|| ending.reason.clone(), |code| format!("ExitCode:{code}")))
 }
 
 /// `job/train is running on east`.
@@ -96,6 +113,9 @@ pub(super) fn cause(job: &QueuedJob) -> Option<&str> {
 /// How far a job has come, in a sentence.
 pub fn progress(job: &QueuedJob) -> String {
     match cause(job) {
+        None if let Some(progress) = job.sweep.as_ref().filter(|_| job.state == JobState::Running) => {
+            format!("{}: {}", headline(job), sweep::share_done(progress))
+        }
         None if job.borrowed.is_some() => format!("{}, on reserved room that it must give back", headline(job)),
         Some(cause) => format!("{}: {cause}", headline(job)),
         None => headline(job),

@@ -8,6 +8,7 @@ mod fleet;
 mod icalendar;
 mod jobs;
 mod simulation;
+mod sweep;
 pub mod usage;
 mod why;
 
@@ -24,7 +25,7 @@ pub use self::fleet::{clusters, quotas};
 pub use self::icalendar::icalendar;
 pub use self::jobs::{JobColumns, progress};
 pub use self::simulation::Simulation;
-pub use self::why::why;
+pub use self::why::{last_words, why};
 use crate::output::Table;
 
 /// Fills a cell that has no value, so that columns can still be cut at spaces.

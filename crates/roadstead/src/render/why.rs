@@ -2,15 +2,21 @@
 
 use jiff::Zoned;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use roadstead_api::live::{ClusterFit, Explanation, JobState, Loan, PodCounts, QueuedJob, QuotaShortfall, Shortfall};
+use roadstead_api::live::{
+    ClusterFit, Ending, Explanation, JobState, Loan, PodCounts, QueuedJob, QuotaShortfall, Shortfall,
+};
+use roadstead_api::sweep::reason;
 
 use super::fairness::percent;
 use super::jobs::{cause, headline};
-use super::{amount, amounts, counted, elapsed, length, moment, or_none};
+use super::{amount, amounts, counted, elapsed, length, moment, or_none, sweep};
 use crate::output::{Table, printable};
 
 /// How many of the jobs that one waits on are named.
 const JOBS_NAMED: usize = 5;
+
+/// How many characters of a line of a log are shown.
+const LONGEST_LINE: usize = 500;
 
 /// Why `job` is in the state that it is in. Times are in the zone of `now`.
 pub fn why(job: &QueuedJob, now: &Zoned) -> String {
@@ -18,8 +24,17 @@ pub fn why(job: &QueuedJob, now: &Zoned) -> String {
     if let Some(explanation) = &job.explanation {
         sections.extend([user_cap(&explanation.user_cap), quota(&explanation.quota), clusters(&explanation.clusters)]);
     }
+    sections.push(sweep::failures(job));
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
+}
+
+/// The end of a failed job's log, to follow [`why`].
+pub fn last_words(log: &str) -> String {
+    // A progress bar redraws its line after each carriage return.
+    let lines = log.lines().map(|line| line.trim_end().rsplit('\r').next().unwrap_or_default().replace('\t', "    "));
+    let lines = lines.map(|line| line.chars().take(LONGEST_LINE).collect::<String>());
+    lines.fold("\nThe end of its log:\n".to_owned(), |text, line| format!("{text}  {}\n", printable(&line)))
 }
 
 fn summary(job: &QueuedJob) -> String {
@@ -33,7 +48,11 @@ fn summary(job: &QueuedJob) -> String {
         }
         (None, None) => String::new(),
     };
-    format!("{}{outlook}.\n{cause}", printable(&headline(job)))
+    let is_of_a_task = job.sweep.as_ref().is_some_and(|progress| progress.waiting > 0)
+        && !matches!(job.reason.as_deref(), Some(reason::BLOCKED | reason::SUSPENDED));
+    let subject = if is_of_a_task && !cause.is_empty() { "Its next task: " } else { "" };
+    let outlook = if job.state == JobState::Waiting { outlook } else { "" };
+    format!("{}{outlook}.\n{subject}{cause}", printable(&headline(job)))
 }
 
 fn facts(job: &QueuedJob, now: &Zoned) -> String {
@@ -42,11 +61,14 @@ fn facts(job: &QueuedJob, now: &Zoned) -> String {
     let is_retried = job.attempts > u32::from(job.state != JobState::Waiting);
     let facts = [
         ("Author:", job.author.clone()),
+        ("Tasks:", job.sweep.as_ref().map(sweep::tally)),
+        ("Limit:", job.sweep.as_ref().map(|progress| format!("{} at once", progress.limit))),
+        ("Ended with:", job.ending.as_ref().and_then(ending)),
         ("Queue:", queue(job)),
         ("Position:", explanation.and_then(position)),
         ("Past use:", explanation.and_then(past_use)),
         ("Priority:", job.priority.filter(|priority| *priority != 0).map(|priority| priority.to_string())),
-        ("Needs:", needs(job)),
+        (if job.sweep.is_some() { "Each task:" } else { "Needs:" }, needs(job)),
         ("Pods:", pods(job.pods)),
         ("Time limit:", job.time_limit_seconds.map(|seconds| length(seconds.try_into().unwrap_or(i64::MAX)))),
         ("Reservation:", job.reservation.clone()),
@@ -63,6 +85,16 @@ fn facts(job: &QueuedJob, now: &Zoned) -> String {
     ];
     let labels = std::iter::once("Depends on:").chain(std::iter::repeat(""));
     super::facts(facts.into_iter().chain(labels.zip(job.start_depends_on.iter().cloned().map(Some))))
+}
+
+/// `OOMKilled, exit code 137, in container main of pod train-x7k2p on node gpu-3`.
+fn ending(ending: &Ending) -> Option<String> {
+    let Ending { reason, exit_code, pod, container, node, .. } =
+        Some(ending).filter(|ending| !ending.pod.is_empty())?;
+    let reason = ending.bare_exit_code().is_none().then(|| reason.clone());
+    let cause = listed(reason.into_iter().chain(exit_code.map(|code| format!("exit code {code}"))))?;
+    let node = node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
+    Some(format!("{cause}, in container {container} of pod {pod}{node}"))
 }
 
 /// `in 2h, Tue 5 Jan 2027 09:00 CET`.
@@ -251,6 +283,15 @@ expectedEnd: "2030-01-03T11:56:20Z"
 borrowed: {until: "2030-01-02T08:00:00Z", reservation: class}
 "#
         ));
+    }
+
+    #[test]
+    fn a_failed_job_says_how_its_pod_ended_and_what_it_last_printed() {
+        let told =
+            show("\nstate: Failed\nending: {reason: OOMKilled, exitCode: 137, pod: p, container: main, node: n1}");
+        assert!(told.contains("OOMKilled, exit code 137, in container main of pod p on node n1\n"), "{told}");
+        let words = last_words("10%\r99%\r\n\x1b[2Jlost\n");
+        assert_eq!(words, "\nThe end of its log:\n  99%\n  \\u{1b}[2Jlost\n");
     }
 
     #[test]

@@ -14,7 +14,7 @@ const LONGEST_STEM: usize = 40;
 #[derive(clap::Args)]
 #[command(next_help_heading = "A job without a manifest")]
 // clap leaves the group of a struct that flattens another empty.
-#[group(args = ["image", "name", "pods", "cpu", "memory", "gpu", "resource", "env", "command"])]
+#[group(args = ["image", "name", "pods", "retries", "cpu", "memory", "gpu", "resource", "env", "command"])]
 pub struct ImageArgs {
     /// The container image
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -25,6 +25,9 @@ pub struct ImageArgs {
     /// How many pods run together; each finds its index in JOB_COMPLETION_INDEX [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MOST_PODS))]
     pods: Option<u32>,
+    /// How many times a pod that fails is run again [default: 0]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    retries: Option<i32>,
     #[command(flatten)]
     requests: RequestArgs,
     /// An environment variable; may be repeated
@@ -36,7 +39,7 @@ pub struct ImageArgs {
 }
 
 impl ImageArgs {
-    /// The Job, if an image was given. A pod that fails is not run again: it fails the job.
+    /// The Job, if an image was given. Without `--retries`, a pod that fails also fails the job.
     pub fn job(&self) -> anyhow::Result<Option<Value>> {
         let Some(image) = &self.image else { return Ok(None) };
         let mut container = json!({ "name": "main", "image": image });
@@ -66,7 +69,7 @@ impl ImageArgs {
                 "parallelism": pods,
                 "completions": pods,
                 "completionMode": if pods > 1 { "Indexed" } else { "NonIndexed" },
-                "backoffLimit": 0,
+                "backoffLimit": self.retries.unwrap_or(0),
                 "template": { "spec": { "restartPolicy": "Never", "containers": [container] } },
             },
         })))

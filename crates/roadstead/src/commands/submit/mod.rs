@@ -2,6 +2,7 @@
 //!
 //! Everything is read and checked, first here and then by the API server, before anything is created.
 
+mod array;
 mod image;
 mod prepare;
 
@@ -11,10 +12,11 @@ use std::path::PathBuf;
 use anyhow::{Context as _, bail};
 use futures::{StreamExt as _, TryStreamExt as _, stream};
 use roadstead_api::kueue::LocalQueue;
-use roadstead_api::live::{JobState, LogOptions};
+use roadstead_api::live::{JobKind, JobState, LogOptions};
 use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource, Scope};
 use serde_json::{Value, json};
 
+use self::array::Array;
 use self::image::ImageArgs;
 use self::prepare::{Prepared, QueueArgs};
 use crate::error::UserError;
@@ -37,6 +39,11 @@ pub struct Args {
     /// The same as FILE, as kubectl spells it
     #[arg(short, long, value_name = "FILE", conflicts_with = "ImageArgs")]
     filename: Vec<PathBuf>,
+    /// Make each Job a sweep of these tasks, as in 0-999, 1,3,5-7 or 0-90:10; %50 lets 50 wait or run at once [default: %100]
+    ///
+    /// Each task finds its index in ROADSTEAD_TASK_INDEX.
+    #[arg(short, long, value_name = "INDEXES[%LIMIT]", conflicts_with = "follow")]
+    array: Option<Array>,
     /// Wait until the jobs end, and exit with 0 only if all succeed
     #[arg(long)]
     wait: bool,
@@ -71,6 +78,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     inputs.extend(args.image.job()?.map(|job| ("the command line".to_owned(), job)));
     let mut objects = prepare::all(inputs, &args.queue, args.hub.namespace.as_deref())?;
+    if let Some(array) = &args.array {
+        objects.iter_mut().filter(|object| object.is_job()).try_for_each(|job| job.make_sweep(array))?;
+    }
     if args.dry_run {
         objects.iter().try_for_each(|object| announce(&args, object, "would be submitted", "would be applied"))?;
         return print_data(args.output, objects);
@@ -79,6 +89,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let hub = args.hub.connect().await?;
     for object in &mut objects {
         object.default_namespace(&hub.namespace);
+    }
+    // The hub takes any template in a sweep, and would find its mistakes only task by task.
+    for task in objects.iter().filter_map(Prepared::first_task) {
+        let task = task?;
+        match post(&hub, &task, "&dryRun=All").await {
+            // An earlier sweep of this name may still exist, which creating this one will tell.
+            Err(error) if !error.is_already_exists() => return Err(refusal(error, &task)),
+            _ => {}
+        }
     }
     // For one object, creating it is the check.
     if objects.len() > 1 {
@@ -186,7 +205,7 @@ async fn wait(hub: &Hub, jobs: &[StoredJob], show_logs: bool) -> anyhow::Result<
     let mut tracker = Tracker::start(hub, jobs);
     let mut failed = Vec::new();
     for job in jobs {
-        if show_logs {
+        if show_logs && job.kind() != JobKind::Sweep {
             // The exit status is the job's, even when its log is lost or unwanted.
             if let Err(error) = hub.follow_logs(job, &LogOptions::default(), &mut tracker).await
                 && !error.is::<output::ClosedPipe>()
@@ -201,6 +220,9 @@ async fn wait(hub: &Hub, jobs: &[StoredJob], show_logs: bool) -> anyhow::Result<
     }
     match failed.as_slice() {
         [] => Ok(()),
+        [only] if only.kind == Some(JobKind::Sweep) => {
+            bail!(UserError::new(format!("{only} failed")).with_hint(format!("see `roadstead why {only}`")))
+        }
         [only] if show_logs => bail!(UserError::new(format!("{only} failed"))),
         [only] => bail!(UserError::new(format!("{only} failed")).with_hint(format!("see `roadstead logs {only}`"))),
         _ => bail!(UserError::new(format!("{} of {} jobs failed", failed.len(), jobs.len()))),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, bail, ensure};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use roadstead_api::sweep::Sweep;
 use roadstead_api::training::{Facts, Framework};
 use roadstead_api::workload::AppWrapper;
 use roadstead_api::{Quantity, duration, legacy, names, workload};
@@ -15,11 +16,15 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::array::{self, Array};
 use crate::commands::{label_value, reservation_name};
 use crate::error::UserError;
 
-const JOBS: [Resource; 8] = [
+const SWEEPS: Resource = Resource::namespaced("roadstead.dev", "v1alpha1", "sweeps", "Sweep");
+
+const JOBS: [Resource; 9] = [
     Resource::JOBS,
+    SWEEPS,
     Resource::namespaced(workload::GROUP, "v1beta1", "appwrappers", "AppWrapper"),
     Resource::namespaced(workload::GROUP, "v1beta2", "appwrappers", "AppWrapper"),
     Resource::namespaced(legacy::WORKLOAD_GROUP, "v1beta1", "appwrappers", "AppWrapper"),
@@ -86,6 +91,20 @@ impl Prepared {
     /// Whose kind it is, if an operator's.
     pub fn framework(&self) -> Option<Framework> {
         Framework::named(&self.resource.group, &self.resource.kind)
+    }
+
+    /// Turns a Job into a sweep of it.
+    pub fn make_sweep(&mut self, array: &Array) -> anyhow::Result<()> {
+        let failure = UserError::new(format!("cannot make a sweep of {} from {}", self.title(), self.origin));
+        ensure!(self.resource == Resource::JOBS, failure.with_hint("`--array` takes plain Jobs"));
+        (self.resource, self.object) = (SWEEPS, array.of(&self.object));
+        array::first_task(&self.object).map(drop).context(failure)
+    }
+
+    /// The Job of its first task, if it is a sweep.
+    pub fn first_task(&self) -> Option<anyhow::Result<Prepared>> {
+        let job = |object| Prepared { origin: self.origin.clone(), resource: Resource::JOBS, object };
+        (self.resource == SWEEPS).then(|| array::first_task(&self.object).map(job))
     }
 
     /// Empty if the API server is to make one up.
@@ -159,7 +178,15 @@ fn one(origin: String, object: Value, args: &QueueArgs, namespace: Option<&str>)
         let own = prepared.namespace();
         ensure!(own == namespace, "it is in namespace `{own}`, but `--namespace` says `{namespace}`");
     }
-    if prepared.is_job() {
+    if prepared.resource == SWEEPS {
+        let template = check_shape::<Sweep>(&prepared.object)?.spec.job_template;
+        array::first_task(&prepared.object)?;
+        let mut job =
+            Prepared { origin: String::new(), resource: Resource::JOBS, object: serde_json::to_value(template)? };
+        check_job(&job).context("in `spec.jobTemplate`")?;
+        enqueue(&mut job, args);
+        prepared.object["spec"]["jobTemplate"] = array::template_of(&job.object);
+    } else if prepared.is_job() {
         check_job(&prepared)?;
         enqueue(&mut prepared, args);
     }
