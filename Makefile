@@ -7,11 +7,14 @@ SEEDS ?= 1 2 3
 export RUST_TEST_THREADS ?= 3
 # Cargo would take make's number of jobs for its own.
 unexport MAKEFLAGS
+# Where `install-deps.sh node` puts a Node that is newer than the system's.
+export PATH := $(CURDIR)/target/node/bin:$(PATH)
 
-.PHONY: demo test suites lint soak bench build deps test-deps
+.PHONY: demo test suites lint soak bench build install pages deps web-deps test-deps
 
 # Runs jobs on a local fleet of real clusters, and stays up until Ctrl-C. `make demo ARGS=--exit` ends by itself.
 demo: deps
+	$(MAKE) --no-print-directory pages || echo "warning: the demo goes on without the console's pages" >&2
 	$(CARGO) run --locked --bin roadstead -- demo $(ARGS)
 
 # The linters run in the time that the tests leave idle.
@@ -19,12 +22,14 @@ test:
 	$(MAKE) --no-print-directory --jobs=2 --keep-going lint suites
 
 suites: test-deps
+	cd web && npm test --silent
 	$(CARGO) test --locked --workspace --no-fail-fast
 
 # It has a folder of its own, since cargo locks the one that it builds in.
-lint: deps
+lint: web-deps
 	scripts/install-deps.sh linters
 	$(CARGO) fmt --all --check
+	cd web && nice -n 19 npm run --silent types && nice -n 19 npm run --silent lint
 	nice -n 19 $(CARGO) clippy --quiet --locked --workspace --all-targets --target-dir target/lint -- --deny warnings
 
 # Kills controllers and cuts members at full length, once for each seed. Then many more histories for the planner.
@@ -43,8 +48,18 @@ bench: deps
 build: deps
 	$(CARGO) build --locked --workspace
 
+# A release build takes in the pages that it finds in web/dist.
+install: pages
+	$(CARGO) install --locked --path crates/roadstead
+
+pages: web-deps
+	cd web && npm run --silent build -- --logLevel warn
+
 deps:
 	scripts/install-deps.sh
 
-test-deps: deps
+web-deps: deps
+	scripts/install-deps.sh node
+
+test-deps: pages
 	scripts/install-deps.sh tests

@@ -3,9 +3,11 @@
 #
 #   install-deps.sh           a C toolchain, and what the sandbox needs to run containers
 #   install-deps.sh linters   rustfmt and clippy
-#   install-deps.sh tests     the servers and clients that the tests run
+#   install-deps.sh node      Node, and the packages that the console's pages are built with
+#   install-deps.sh tests     the servers, clients and browser that the tests run
 set -eu
-PATH=$PATH:/usr/sbin:/sbin
+root=$(cd "$(dirname "$0")/.." && pwd)
+PATH=$root/target/node/bin:$PATH:/usr/sbin:/sbin
 
 has() { command -v "$1" >/dev/null 2>&1; }
 
@@ -45,7 +47,7 @@ missing_for_containers() {
 }
 
 missing_for_tests() {
-    for pair in pgbackrest:pgbackrest sshd:openssh-server ssh:openssh-client rsync:rsync; do
+    for pair in pgbackrest:pgbackrest sshd:openssh-server ssh:openssh-client rsync:rsync chromium:chromium; do
         has "${pair%:*}" || echo "${pair#*:}"
     done
     ls /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1 || echo postgresql
@@ -106,7 +108,7 @@ install_test_programs() {
 
 # Debian does not package it. The tests put it in an image, with Debian's Python.
 install_jupyterlab() {
-    version=4.7.0 folder=$(dirname "$0")/../target/jupyterlab
+    version=4.7.0 folder=$root/target/jupyterlab
     [ ! -d "$folder/jupyterlab-$version.dist-info" ] || return 0
     echo "Installing JupyterLab $version" >&2
     rm -rf "$folder" "$folder.part"
@@ -114,10 +116,46 @@ install_jupyterlab() {
     mv "$folder.part" "$folder"
 }
 
+# Vite needs 20.19 or 22.12.
+is_new_enough() {
+    echo "$1" | awk -F. '{ exit !($1 > 22 || ($1 == 22 && $2 >= 12) || ($1 == 20 && $2 >= 19)) }'
+}
+
+has_node() { has npm && has node && is_new_enough "$(node --print process.versions.node)"; }
+
+# Debian 12's is too old, so there it comes from conda-forge.
+install_node() {
+    if has_node; then return 0; fi
+    if can_install && ! has node; then
+        as_root apt-get update --quiet
+        if is_new_enough "$(LC_ALL=C apt-cache policy nodejs | sed -n 's/.*Candidate: //p')"; then
+            apt_install nodejs npm
+            return 0
+        fi
+    fi
+    for conda in micromamba mamba conda; do
+        has "$conda" || continue
+        echo "Installing Node 22 into target/node" >&2
+        "$conda" create --quiet --yes --prefix "$root/target/node" --override-channels --channel conda-forge nodejs=22
+        hash -r
+        return 0
+    done
+    fail "the console's pages need npm and Node 20.19 or 22.12 and later; install them, or micromamba to fetch them with"
+}
+
+install_web_packages() {
+    installed=$root/web/node_modules/.installed-from
+    if cmp -s "$root/web/package-lock.json" "$installed"; then return 0; fi
+    echo "Installing the console's npm packages" >&2
+    (cd "$root/web" && npm ci --no-audit --no-fund)
+    cp "$root/web/package-lock.json" "$installed"
+}
+
 has cargo || fail "cargo is not on PATH; install Rust 1.95 or later"
 case "${1:-}" in
     "") install_packages ;;
     linters) install_linters ;;
+    node) install_node; install_web_packages ;;
     tests) install_test_programs; install_jupyterlab ;;
-    *) fail "unknown argument \`$1\`; give none, \`linters\` or \`tests\`" ;;
+    *) fail "unknown argument \`$1\`; give none, \`linters\`, \`node\` or \`tests\`" ;;
 esac
