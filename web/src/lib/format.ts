@@ -84,6 +84,11 @@ export function formatNumber(value: number): string {
   return (Math.abs(value) >= 100 ? whole : significant).format(value);
 }
 
+/** A Kubernetes user's name where room is short: a ServiceAccount goes by its own. */
+export function shortName(username: string): string {
+  return username.replace(/^system:serviceaccount:[^:]*:/, "");
+}
+
 /** `1 job`, `2 jobs`. */
 export function plural(count: number, one: string, many = `${one}s`): string {
   return `${formatNumber(count)} ${count === 1 ? one : many}`;
