@@ -1,0 +1,31 @@
+/** Which namespace the pages show, and what the person may do there. */
+
+import type { VNode } from "preact";
+import { useCallback } from "preact/hooks";
+import { getNamespaces, getRights, type Named, type Rights } from "../api/console";
+import { useAsync } from "../lib/async";
+import { useParam } from "../lib/router";
+import { distinct } from "../lib/sort";
+import { Select } from "../ui";
+
+/** The chosen namespace, or none for all that the person may see. The sidebar carries it from page to page. */
+export function useNamespace(): string | undefined {
+  return useParam("namespace")[0] || undefined;
+}
+
+export function NamespacePicker(): VNode {
+  const [namespace, setNamespace] = useParam("namespace");
+  const { data } = useAsync(getNamespaces);
+  const all = { value: "", label: data?.all === false ? "All my namespaces" : "All namespaces" };
+  const options = [all, ...distinct([...(data?.names ?? []), namespace])];
+  return <Select aria-label="Namespace" options={options} value={namespace} onValue={setNamespace} />;
+}
+
+/** Only for hiding buttons: the server checks again. Until the rights are known there are none. */
+export function useRights(namespace: string | undefined): Partial<Rights> {
+  return useAsync(useCallback((signal) => getRights(namespace, signal), [namespace])).data ?? {};
+}
+
+export function fullName({ namespace, name }: Named): string {
+  return `${namespace}/${name}`;
+}
