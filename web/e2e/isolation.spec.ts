@@ -75,7 +75,7 @@ test("the console lends nobody its rights: a run needs those of the schedule's w
   ]);
   const call = await callAs(await sessionByLink("--as=planner"));
   await expect
-    .poll(async () => (await call("schedules")).json())
+    .poll(async () => (await call("schedules")).json() as Promise<unknown>)
     .toContainEqual(expect.objectContaining({ name: "nightly-qc", runs: [] }));
   expect(await (await call("jobs")).json()).toMatchObject({ total: 0, queues: [] });
   const refusal = await call("schedules/genomics/nightly-qc/run", "POST");

@@ -55,7 +55,7 @@ test("a provider's groups decide what is seen, and the page that was asked for o
   await expect(page.getByRole("link", { name: "train" })).toHaveCount(0);
   expect(await stored(page)).toMatchObject({
     user: { username: "researcher@example.org", groups: ["genomics", "system:authenticated"] },
-    labsNotice: expect.stringContaining("on no class's roster") as unknown,
+    labsNotice: expect.stringContaining("on no class's roster"),
   });
 });
 

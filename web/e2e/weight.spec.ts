@@ -10,7 +10,7 @@ async function weigh(page: Page, ready: () => Promise<void>): Promise<number> {
   page.on("request", (request) => requests.push(request));
   await page.goto("/console/");
   await ready();
-  await page.evaluate(async () => void (await document.fonts.ready));
+  await page.evaluate(async () => (await document.fonts.ready).status);
   const files = requests.filter((request) => request.resourceType() !== "fetch");
   expect(files.map((file) => file.resourceType())).toEqual(
     expect.arrayContaining(["document", "script", "stylesheet"]),

@@ -37,8 +37,12 @@ export async function tokenOf(namespace: string, account: string): Promise<strin
 export async function until<T>(what: string, attempt: () => Promise<T | false | undefined>): Promise<T> {
   let cause: unknown;
   for (const deadline = Date.now() + PATIENCE; Date.now() < deadline; await sleep(150)) {
-    const outcome = await attempt().catch((error: unknown) => void (cause = error));
-    if (outcome) return outcome;
+    try {
+      const outcome = await attempt();
+      if (outcome) return outcome;
+    } catch (error) {
+      cause = error;
+    }
   }
   throw new Error(`gave up waiting until ${what}`, { cause });
 }
