@@ -63,6 +63,29 @@ test("a schedule runs when asked, and keeps no trace of who asked through whom",
   expect(await kubectl("get schedule refresh-data -n vision -o json")).not.toContain("on-behalf-of");
 });
 
+test("one task of a sweep is cancelled, and those that failed run again", async ({ callAs }) => {
+  const call = await callAs("vision");
+  const name = `api-sweep-${Date.now()}`;
+  const script = '[ "$ROADSTEAD_TASK_INDEX" = 2 ] && sleep 600; exit 3';
+  const { spec } = job("vision", name, script, { cpu: "100m" }, 1) as { spec: object };
+  const sweep = { indexes: "1-2", jobTemplate: { spec: { ...spec, backoffLimit: 0 } } };
+  const metadata = { namespace: "vision", name };
+  await apply([{ apiVersion: "roadstead.dev/v1alpha1", kind: "Sweep", metadata, spec: sweep }]);
+  const failed = (count: number) =>
+    kubectl(`wait sweep/${name} -n vision --for jsonpath={.status.failed}=${count} --timeout 100s`);
+  await failed(1);
+  await expect.poll(async () => (await json<Api.JobPage>(call(`jobs?namespace=vision&sweep=${name}`))).total).toBe(2);
+
+  expect((await call(`jobs/vision/${name}?kind=Sweep&task=9`, "DELETE")).status()).toBe(404);
+  await expect(await call(`jobs/vision/${name}?kind=Sweep&task=2`, "DELETE")).toBeOK();
+  await failed(2);
+  await expect(await call(`sweeps/vision/${name}/retry`, "POST")).toBeOK();
+  const edited = JSON.parse(await kubectl(`get sweep ${name} -n vision -o json`)) as object;
+  expect(edited).toMatchObject({ spec: { cancelled: "2", reruns: 1 } });
+  await expect(await call(`jobs/vision/${name}?kind=Sweep`, "DELETE")).toBeOK();
+  await kubectl(`wait --for delete sweep/${name} -n vision`);
+});
+
 test("an operator sees classes, maintenance and Bastions for what they are", async ({ callAs }) => {
   const call = await callAs("operator");
   const reservations = async () => (await json<Api.Calendar>(call("calendar"))).reservations;

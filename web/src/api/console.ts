@@ -58,7 +58,7 @@ export async function* readLog(job: Api.JobRef, options: Api.LogOptions, signal?
 }
 
 export const cancelJob = (job: Api.JobRef & { kind: Api.JobKind }) =>
-  change(pathOf("jobs", job), { method: "DELETE", query: { kind: job.kind, uid: job.uid } });
+  change(pathOf("jobs", job), { method: "DELETE", query: { kind: job.kind, uid: job.uid, task: job.task } });
 
 /** Runs a sweep's failed tasks again. */
 export const retrySweep = (sweep: Api.Named) => change(`${pathOf("sweeps", sweep)}/retry`, { method: "POST" });

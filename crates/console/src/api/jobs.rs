@@ -19,10 +19,9 @@ use roadstead_api::training::Framework;
 use roadstead_api::{legacy, workload};
 use roadstead_runtime::{ObjectKey, Resource};
 use serde::Deserialize;
-use serde_json::json;
 
 use super::job_page::JobQuery;
-use super::{Shared, Within, on, record, remove};
+use super::{Shared, Within, remove, sweeps};
 use crate::Console;
 use crate::failure::{Failure, Result};
 use crate::memo::Memo;
@@ -49,7 +48,7 @@ impl JobLists {
         self.0.prune();
     }
 
-    fn forget(&self, namespace: &str) {
+    pub fn forget(&self, namespace: &str) {
         self.0.forget(|(own, _)| own.is_empty() || own == namespace);
     }
 }
@@ -198,15 +197,22 @@ pub async fn log(
 pub struct Which {
     kind: JobKind,
     uid: Option<String>,
+    /// One task of a sweep, in place of the whole.
+    task: Option<u32>,
 }
 
 pub async fn cancel(
     State(console): Shared,
     Person { user, .. }: Person,
     Path((namespace, name)): Path<(String, String)>,
-    Query(Which { kind, mut uid }): Query<Which>,
+    Query(Which { kind, mut uid, task }): Query<Which>,
 ) -> Result<StatusCode> {
     let key = ObjectKey::new(namespace, name);
+    match task {
+        Some(index) if kind == JobKind::Sweep => return sweeps::cancel_task(&console, &user, &key, index).await,
+        Some(_) => return Err(Failure::bad("only a Sweep has tasks")),
+        None => {}
+    }
     if uid.is_none() {
         let options = JobOptions { kind: Some(kind), task: None };
         uid = console.live_get::<QueuedJob>(&user, &Resource::of::<QueuedJob>(), &key, &options).await?.metadata.uid;
@@ -222,25 +228,4 @@ pub async fn cancel(
     }
     console.jobs.forget(&key.namespace);
     outcome
-}
-
-/// Runs a sweep's failed tasks again.
-pub async fn retry(
-    State(console): Shared,
-    Person { user, .. }: Person,
-    Path((namespace, name)): Path<(String, String)>,
-) -> Result<StatusCode> {
-    let (resource, key) = (Resource::of::<Sweep>(), ObjectKey::new(namespace, name));
-    let action = on("patch", &resource, &key);
-    console.gate.require(&user, action.clone()).await?;
-    console.gate.require(&user, Action::new("create", &Resource::JOBS).in_namespace(&key.namespace)).await?;
-    let sweep: Sweep = console.hub.get(&resource, &key).await?.parse()?;
-    // Counted from the status, so that two who ask at once cause one more run.
-    let done = sweep.status.as_ref().map_or(0, |status| status.reruns);
-    let reruns = sweep.spec.reruns.max(done.saturating_add(1));
-    let patch = json!({"metadata": {"uid": sweep.metadata.uid}, "spec": {"reruns": reruns}});
-    console.hub.merge_patch(&resource, &key, patch).await?;
-    record(&user, &action);
-    console.jobs.forget(&key.namespace);
-    Ok(StatusCode::NO_CONTENT)
 }

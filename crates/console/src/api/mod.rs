@@ -9,6 +9,7 @@ mod jobs;
 mod permissions;
 mod schedules;
 mod sign_in;
+mod sweeps;
 
 use std::sync::Arc;
 
@@ -57,7 +58,7 @@ pub fn router() -> Router<Arc<Console>> {
         ("jobs", get(jobs::list)),
         ("jobs/{namespace}/{name}", get(jobs::get).delete(jobs::cancel)),
         ("jobs/{namespace}/{name}/log", get(jobs::log)),
-        ("sweeps/{namespace}/{name}/retry", post(jobs::retry)),
+        ("sweeps/{namespace}/{name}/retry", post(sweeps::retry)),
         ("calendar", get(calendar::get)),
         ("reservations", post(bookings::book)),
         ("reservations/{namespace}/{name}", delete(bookings::cancel)),
@@ -74,7 +75,6 @@ pub fn router() -> Router<Arc<Console>> {
         .route_layer(map_response(finish))
 }
 
-/// It can stop any job, but start none.
 pub fn rights() -> Rights {
     let edited = |verbs: &[&'static str]| [Rights::READ, verbs].concat();
     let jobs = jobs::kinds().into_iter().fold(Rights::new(), |rights, (_, kind)| rights.allow(&kind, &["delete"]));
