@@ -32,12 +32,14 @@ lint: web-deps
 	cd web && nice -n 19 npm run --silent types && nice -n 19 npm run --silent lint
 	nice -n 19 $(CARGO) clippy --quiet --locked --workspace --all-targets --target-dir target/lint -- --deny warnings
 
-# Kills controllers and cuts members at full length, once for each seed. Then many more histories for the planner.
+# Kills controllers and cuts members at full length, once for each seed. Then a sweep of 10,000 tasks, and many
+# more histories for the planner.
 soak: test-deps build
 	for seed in $(SEEDS); do \
 	    SEED=$$seed $(CARGO) test --locked --workspace --test e2e -- --include-ignored --exact \
 	        chaos::at_length offload::on_simulated_nodes schedules::on_simulated_nodes || exit; \
 	done
+	$(CARGO) test --locked --workspace --test e2e -- --include-ignored --exact research::sweeps::at_length
 	PLANNER_SEEDS=1000 $(CARGO) test --locked --workspace --test planner
 
 # Measures the release build beside the floor that the API server sets. `make bench ARGS=--help` lists the choices.

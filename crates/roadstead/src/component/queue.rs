@@ -99,7 +99,7 @@ pub(super) async fn start(process: &Process) -> Result<Running> {
     let options = Options { namespace: namespace.clone(), start_timeout, requeue_backoff };
     let queue = Queue::start(context, options, metrics, shutdown).await?;
     let watched = queue.clone();
-    let (hub, watches) = (process.hub.clone(), process.watches.clone());
+    let (hub, watches) = (process.hub.fenced(fence.clone()), process.watches.clone());
     let context = roadstead_sweeps::Context { hub, watches, events: events.clone(), fence: fence.clone() };
     let sweeps = Sweeps::start(context, shutdown);
     health.wait_for("caches", move || watched.is_synced() && sweeps.is_synced());
