@@ -30,6 +30,8 @@ async fn a_learner_and_an_organiser_follow_a_session_from_the_line_to_its_end() 
     assert_eq!(home["classes"][0]["courses"][0]["scenarios"], json!(["intro"]));
     let lesson = json!({"name": "Intro", "description": "First", "steps": 1, "steps_seen": 0, "is_completed": false});
     assert_eq!(home["scenarios"], json!({"intro": lesson}));
+    let steps = json!([{"title": "One", "content": "Type é", "quiz": "exam"}]);
+    assert_eq!(learner.ask("GET /classroom/scenario/intro").await.ok()["steps"], steps);
 
     let session = learner.form("POST /session/new", json!({"scenario": "intro"})).await.is(201, "created");
     let (id, claim) = (text(&session["id"]), text(&session["vm_claim"][0]));
@@ -63,7 +65,7 @@ async fn a_learner_and_an_organiser_follow_a_session_from_the_line_to_its_end() 
     let rules = json!([{"apiGroups": ["hobbyfarm.io"], "resources": ["sessions"], "verbs": ["get"]}]);
     put(&scene.store.roles, "sessions", json!({"rules": rules})).await;
     let page = scene.staff("clerk", &["sessions"]).await.ask(&format!("GET {path}")).await.ok();
-    assert_eq!((&page["email"], &page["machines"]), (&json!(""), &json!([])));
+    assert_eq!((&page["is_own"], &page["email"], &page["machines"]), (&json!(false), &json!(""), &json!([])));
 
     let sitting = json!({"quiz": "exam", "scenario": "intro"});
     learner.json("POST /quiz/evaluation/start", sitting.clone()).await.is(201, "created");

@@ -66,6 +66,7 @@ const TABLE: &str = "
     GET    /a/progress/scheduledevent/{id}             403 403 403 200 class
     GET    /classroom/home                             403 200 200 200
     GET    /classroom/session/{id}                     403 403 200 200 $session
+    GET    /classroom/scenario/{id}                    403 403 200 200 intro
     GET    /classroom/class/{id}                       403 403 403 200 class
     GET    /classroom/class/{id}/progress              403 403 403 200 class
     POST   /classroom/fit                              403 403 403 200

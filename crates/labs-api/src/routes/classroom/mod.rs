@@ -6,7 +6,7 @@ mod home;
 mod live;
 mod session;
 
-use roadstead_api::hobbyfarm::{self, QuizEvaluation, ScenarioSpec};
+use roadstead_api::hobbyfarm::{self, MachineTasks, QuizEvaluation, ScenarioSpec, Step};
 use roadstead_labs_content::{Remark, Severity, lint_spec, progress};
 use roadstead_labs_core::report;
 use roadstead_runtime::Scope;
@@ -14,8 +14,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::find;
+use super::scenarios::decoded;
 use crate::access::Needs::{All, Or, Right, Token};
-use crate::access::Tie::OwnSession;
+use crate::access::Tie::{OpenScenario, OwnSession};
 use crate::server::*;
 
 pub fn routes() -> Vec<Route> {
@@ -29,6 +30,7 @@ pub fn routes() -> Vec<Route> {
             session::get,
             "A session, once it changes",
         ),
+        route("GET /classroom/scenario/{id}", Or(OpenScenario, "scenarios:get"), read, "A scenario with all its steps"),
         route("GET /classroom/class/{id}", watch, board::get, "An event and its learners, once they change"),
         route("GET /classroom/class/{id}/progress", export, export_progress, "What `lab progress -o csv` prints"),
         route("POST /classroom/fit", Right("scheduledevents:create"), fit::of_new, "Whether a new event has room")
@@ -36,6 +38,28 @@ pub fn routes() -> Vec<Route> {
         route("POST /classroom/class/{id}/fit", Right("scheduledevents:update"), fit::of_edit, "Whether an edit has"),
         route("POST /classroom/lint", Right("scenarios:get"), lint, "What is wrong with a scenario's spec").large(),
     ]
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Reading {
+    id: String,
+    name: String,
+    description: String,
+    /// Their titles and contents are not in base64 here.
+    steps: Vec<Step>,
+    vm_tasks: Vec<MachineTasks>,
+}
+
+async fn read(call: Call, _: ()) -> Result<Content<Reading>> {
+    let spec = &find(&call.records.scenarios, call.id()).await?.spec;
+    let step = |it: &Step| Step { title: decoded(&it.title), content: decoded(&it.content), quiz: it.quiz.clone() };
+    content(Reading {
+        id: call.id().to_owned(),
+        name: decoded(&spec.name),
+        description: decoded(&spec.description),
+        steps: spec.steps.iter().map(step).collect(),
+        vm_tasks: spec.vm_tasks.clone(),
+    })
 }
 
 async fn export_progress(call: Call, _: ()) -> Result<Csv> {

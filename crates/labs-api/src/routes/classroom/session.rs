@@ -80,7 +80,8 @@ pub struct SessionPage {
     place_in_line: u32,
     /// What it waits for.
     message: String,
-    user: String,
+    /// Whether it is the caller's.
+    is_own: bool,
     /// Empty unless the caller may read it.
     email: String,
     event: String,
@@ -125,7 +126,8 @@ pub async fn get(call: Call, Query(seen): Query<Seen>) -> Result<Content<Live<Se
 
 fn page(call: &Call, session: &Session, now: Timestamp) -> SessionPage {
     let (records, spec) = (&call.records, &session.spec);
-    let may_get = |resource| spec.user == call.user.name() || call.permissions().allows(resource, "get");
+    let is_own = spec.user == call.user.name();
+    let may_get = |resource| is_own || call.permissions().allows(resource, "get");
     let Standing { state, place_in_line, message, mut machines } = standing(records, session, now);
     if !may_get("virtualmachines") {
         machines.clear();
@@ -148,7 +150,7 @@ fn page(call: &Call, session: &Session, now: Timestamp) -> SessionPage {
         state,
         place_in_line,
         message,
-        user: spec.user.clone(),
+        is_own,
         email: records
             .users
             .get(&spec.user)
