@@ -19,13 +19,13 @@ mod charges;
 mod clock;
 mod ending;
 mod job;
+mod leftovers;
 mod lifecycle;
 pub mod live;
 mod manifest;
 mod metrics;
 mod registry;
 mod signals;
-mod sweep;
 mod training;
 mod turn;
 pub mod webhook;
@@ -121,7 +121,7 @@ pub struct Queue {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Task {
     Turn(JobKey),
-    Sweep(JobKey),
+    ClearAway(JobKey),
     /// A Job's copy on the hub that has lost its owner, by its name and UID.
     DeleteOrphan(ObjectKey, String),
     ReportReasons,
@@ -222,11 +222,11 @@ impl Queue {
             async move {
                 match task {
                     Task::Turn(job) => lifecycle::take_turn(&queue, &job).await,
-                    Task::Sweep(job) => {
-                        sweep::sweep(&queue, &job).await?;
+                    Task::ClearAway(job) => {
+                        leftovers::clear_away(&queue, &job).await?;
                         Ok(queue.registry.settle_departed(Some(&job)).then_some(ORPHANED_AFTER))
                     }
-                    Task::DeleteOrphan(copy, uid) => sweep::delete_orphan(&queue, &copy, &uid).await.map(|()| None),
+                    Task::DeleteOrphan(copy, uid) => leftovers::delete_orphan(&queue, &copy, &uid).await.map(|()| None),
                     Task::ReportReasons => {
                         queue.report_reasons();
                         Ok(None)

@@ -41,7 +41,7 @@ impl Subscriber for JobSignals {
             queue.ledger.alias(raw.namespace(), shorten(raw.name(), NAME_LIMIT), workload.key.clone());
         }
         if old.is_some_and(|old| old.admission.is_some() && old.stage != workload.stage) {
-            queue.add(Task::Sweep(workload.key.clone()), Urgency::Routine);
+            queue.add(Task::ClearAway(workload.key.clone()), Urgency::Routine);
         }
         queue.attend_to(&workload);
     }
@@ -54,7 +54,7 @@ impl Subscriber for JobSignals {
         }
         if old.attempts() > 0 {
             queue.endings.forget(&old.key);
-            queue.add(Task::Sweep(old.key.clone()), Urgency::Urgent);
+            queue.add(Task::ClearAway(old.key.clone()), Urgency::Urgent);
         }
         queue.activity.notify_waiters();
     }
@@ -138,7 +138,7 @@ impl FleetObserver for Signals {
 
     fn anchor_changed(&self, _cluster: &ClusterName, anchor: &Anchor) {
         let job = job_key(&anchor.namespace, &anchor.spec.job_uid);
-        self.0.upgrade().inspect(|queue| queue.add(Task::Sweep(job), Urgency::Routine));
+        self.0.upgrade().inspect(|queue| queue.add(Task::ClearAway(job), Urgency::Routine));
     }
 }
 
@@ -179,7 +179,7 @@ impl Queue {
         self.registry.settle_departed(None);
         self.give_turns_on(cluster);
         for anchor in self.fleet.cluster(cluster.as_str()).iter().flat_map(|cluster| cluster.anchors()) {
-            self.add(Task::Sweep(job_key(&anchor.namespace, &anchor.spec.job_uid)), Urgency::Routine);
+            self.add(Task::ClearAway(job_key(&anchor.namespace, &anchor.spec.job_uid)), Urgency::Routine);
         }
     }
 

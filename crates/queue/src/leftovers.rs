@@ -14,7 +14,7 @@ use crate::Queue;
 use crate::workload::{Stage, Workload, uid_of};
 
 /// Deletes a job's anchors, on every member that answers, but for that of its current attempt.
-pub(crate) async fn sweep(queue: &Queue, job: &JobKey) -> Result<()> {
+pub(crate) async fn clear_away(queue: &Queue, job: &JobKey) -> Result<()> {
     for cluster in queue.fleet.clusters().iter().filter(|cluster| cluster.is_reachable()) {
         for anchor in cluster.anchors_of(uid_of(job)).iter().filter(|anchor| !anchor.is_deleting) {
             let known = queue.registry.get(job);
