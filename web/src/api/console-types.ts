@@ -59,6 +59,20 @@ export interface Quota {
   usage: { flavor?: string; resource: string; nominal: Quantity; used: Quantity; borrowed: Quantity }[];
   problems: string[];
   children: Quota[];
+  /** In a ClusterQueue with caps or past use: its users, or only the person unless they may get the queue. */
+  users?: QuotaUser[];
+}
+
+export interface QuotaUser {
+  /** Absent for the jobs that have no author. */
+  name?: string;
+  waiting: number;
+  admitted: number;
+  used: Quantities;
+  /** The most that they may use. `jobs` counts jobs. */
+  cap: Quantities;
+  /** Their largest mean share of any of the queue's resources, from 0 to 1. */
+  pastUse?: number;
 }
 
 export interface LocalQueue extends Named {
@@ -142,6 +156,10 @@ export interface Explanation {
   /** Whether it waits until somebody changes the job, the quota or the fleet. */
   needsAction: boolean;
   waitingOn: string[];
+  /** Where its author's cap leaves too little. `jobs` counts jobs. */
+  userCap: Shortfall[];
+  /** Its author's, where the queue weighs that. */
+  pastUse?: number;
   /** `most` is what would be left if no job ran, given only when even that is too little. */
   quota: (Shortfall & { queue: string; flavor?: string; most?: Quantity })[];
   clusters: {

@@ -84,6 +84,11 @@ export function formatNumber(value: number): string {
   return (Math.abs(value) >= 100 ? whole : significant).format(value);
 }
 
+/** A fraction as `35%`. */
+export function formatPercent(fraction: number): string {
+  return `${Math.round(100 * fraction)}%`;
+}
+
 /** A Kubernetes user's name where room is short: a ServiceAccount goes by its own. */
 export function shortName(username: string): string {
   return username.replace(/^system:serviceaccount:[^:]*:/, "");

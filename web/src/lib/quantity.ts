@@ -30,6 +30,7 @@ const NAMES = new Map([
   ["cpu", "CPU"],
   ["memory", "Memory"],
   ["pods", "Pods"],
+  ["jobs", "Jobs"],
   [GPU, "GPU"],
 ]);
 
@@ -50,7 +51,7 @@ export function formatAmount(resource: string, amount: number | string): string 
 /** An amount that names its resource: `4 CPUs`, `16 GiB`, `2 example.com/fpga`. */
 export function describeAmount(resource: string, value: number): string {
   if (resource === "cpu" || resource === GPU) return plural(value, resourceName(resource));
-  if (resource === "pods") return plural(value, "pod");
+  if (resource === "pods" || resource === "jobs") return plural(value, resource.slice(0, -1));
   return resource === "memory" ? formatAmount(resource, value) : `${formatAmount(resource, value)} ${resource}`;
 }
 

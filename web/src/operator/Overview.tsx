@@ -13,7 +13,7 @@ import {
   type JobState,
   type Quota,
 } from "../api/console";
-import { formatNumber, formatSpan, plural, SECOND } from "../lib/format";
+import { formatNumber, formatPercent, formatSpan, plural, SECOND } from "../lib/format";
 import { useLive } from "../lib/live";
 import { withQuery } from "../lib/paths";
 import { amountOf, describeAmount, formatAmount, resourceName, resourcesIn } from "../lib/quantity";
@@ -138,12 +138,7 @@ function FleetUse({ clusters }: { clusters: Cluster[] }): VNode {
     const [used, total] = [sum("used"), sum("capacity")];
     const note = `${formatAmount(resource, used)} of ${describeAmount(resource, total)}`;
     return (
-      <Stat
-        key={resource}
-        label={`${resourceName(resource)} in use`}
-        value={`${Math.round((100 * used) / total)}%`}
-        note={note}
-      />
+      <Stat key={resource} label={`${resourceName(resource)} in use`} value={formatPercent(used / total)} note={note} />
     );
   };
   return (

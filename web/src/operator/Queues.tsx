@@ -9,6 +9,7 @@ import { sortBy } from "../lib/sort";
 import { Badge, Card, Empty, Link, Loaded, Meter, Page, Phrase, Table, type Column } from "../ui";
 import { Legend, NONE, TwoLines } from "./parts";
 import { flatten, type QuotaRow } from "./quota";
+import { QueueUsers } from "./QueueUsers";
 
 const KINDS = {
   Cohort: "Cohort",
@@ -56,16 +57,22 @@ export function Queues(): VNode {
     >
       <Loaded what="the queues" resource={useLive(getQuotas)}>
         {(roots) => (
-          <Card flush>
-            <Table
-              label="Queues"
-              columns={COLUMNS}
-              rows={flatten(roots)}
-              rowKey={(row) => row.key}
-              empty={empty}
-              minWidth="44rem"
-            />
-          </Card>
+          <>
+            <Card flush>
+              <Table
+                label="Queues"
+                columns={COLUMNS}
+                rows={flatten(roots)}
+                rowKey={(row) => row.key}
+                empty={empty}
+                minWidth="44rem"
+              />
+            </Card>
+            {flatten(roots).map(
+              ({ key, quota }) =>
+                quota.users && <QueueUsers key={key} queue={quota.metadata.name} users={quota.users} />,
+            )}
+          </>
         )}
       </Loaded>
     </Page>

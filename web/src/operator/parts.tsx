@@ -4,6 +4,7 @@ import "./operator.css";
 
 import type { ComponentChildren, VNode } from "preact";
 import type { Cluster } from "../api/console";
+import { formatPercent } from "../lib/format";
 import { amountOf, formatAmount, resourceName } from "../lib/quantity";
 import { Badge, Meter, type Tone } from "../ui";
 
@@ -60,7 +61,7 @@ export function Use({
     <div class="gauge">
       {named && <strong>{resourceName(resource)}</strong>}
       <span>{figures}</span>
-      <span class="muted">{Math.round((100 * used) / total)}%</span>
+      <span class="muted">{formatPercent(used / total)}</span>
       <Meter label={`${resourceName(resource)}: ${figures} in use`} total={total} parts={parts} />
     </div>
   );

@@ -23,8 +23,12 @@ export function Dialog({ title, onClose, footer, wide = false, children }: Dialo
     dialog?.showModal();
     return () => dialog?.close();
   }, []);
+  // A dialog that gives way to another closes too, and must not take that one with it.
+  const closed = (): void => {
+    if (ref.current?.isConnected) onClose();
+  };
   return (
-    <dialog ref={ref} class={wide ? "dialog wide" : "dialog"} aria-labelledby={id} onClose={onClose}>
+    <dialog ref={ref} class={wide ? "dialog wide" : "dialog"} aria-labelledby={id} onClose={closed}>
       <div class="dialog-header">
         <h2 id={id}>{title}</h2>
         <Button variant="ghost" size="small" icon={X} label="Close" onClick={onClose} />

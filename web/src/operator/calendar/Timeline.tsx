@@ -2,7 +2,16 @@ import { ChevronDown, ChevronUp, Plus, TriangleAlert } from "lucide-preact";
 import type { VNode } from "preact";
 import { useRef, useState } from "preact/hooks";
 import type { Calendar, CalendarWindow, ClusterCalendar } from "../../api/console";
-import { formatClock, formatDate, formatDay, formatDuration, formatSpan, formatTime, plural } from "../../lib/format";
+import {
+  DAY,
+  formatClock,
+  formatDate,
+  formatDay,
+  formatDuration,
+  formatSpan,
+  formatTime,
+  plural,
+} from "../../lib/format";
 import { useWidth } from "../../lib/hooks";
 import { amountOf, describeAmount, describeRequests, resourceName, resourcesIn } from "../../lib/quantity";
 import { Button, Link } from "../../ui";
@@ -15,8 +24,9 @@ import { daysOf, fractionOf, hoursOf, type Span } from "./span";
 
 /** How many rows of each kind a cluster shows until it is unfolded. */
 const FOLDED = { reservations: 6, jobs: 3 };
-/** The pixels that the name of a day needs, and that an hour does. */
+/** The pixels that `Tue 5 Jan` needs, `5 Jan`, and `09:00`. */
 const DAY_WIDTH = 84;
+const DATE_WIDTH = 56;
 const HOUR_WIDTH = 44;
 
 interface TimelineProps {
@@ -38,48 +48,48 @@ export function Timeline(props: TimelineProps): VNode {
   const hours = hoursOf(span, width / HOUR_WIDTH);
   const pixels = ({ start, end }: Span): number => width * (fractionOf(span, end) - fractionOf(span, start));
   const at = (time: number) => ({ left: `${100 * fractionOf(span, time)}%` });
-  const hasRoomForDays = width / (days.length - 1 || 1) >= DAY_WIDTH;
+  const dayWidth = (width * DAY) / (span.end - span.start);
+  const everyNth = Math.ceil(DATE_WIDTH / dayWidth);
   const nameOf = (day: Span): string | undefined => {
-    if (hasRoomForDays) return pixels(day) >= DAY_WIDTH ? formatDay(day.start) : undefined;
-    const isNamed = new Date(day.start).getDay() === 1 && pixels({ ...span, start: day.start }) >= DAY_WIDTH / 1.5;
+    if (dayWidth >= DAY_WIDTH) return pixels(day) >= DAY_WIDTH ? formatDay(day.start) : undefined;
+    const isNamed =
+      days.indexOf(day) % everyNth === 1 % everyNth && pixels({ ...span, start: day.start }) >= DATE_WIDTH;
     return isNamed ? formatDate(day.start) : undefined;
   };
   return (
-    <div class="timeline-scroll" role="group" aria-label="Timeline" tabIndex={0}>
-      <div class="timeline">
-        <div class="backdrop" aria-hidden>
-          {days.map((day) => (
-            <i
-              key={day.start}
-              class="day"
-              data-weekend={new Date(day.start).getDay() % 6 === 0}
-              style={placed(span, day)}
-            />
+    <div class="timeline">
+      <div class="backdrop" aria-hidden>
+        {days.map((day) => (
+          <i
+            key={day.start}
+            class="day"
+            data-weekend={new Date(day.start).getDay() % 6 === 0}
+            style={placed(span, day)}
+          />
+        ))}
+        {hours.map((hour) => (
+          <i key={hour} class="hour" style={at(hour)} />
+        ))}
+        {now >= span.start && <i class="now" style={at(now)} />}
+      </div>
+      <div class="lane axis" aria-hidden>
+        <div class="lane-name muted">{resourceName(props.resource)}</div>
+        <div class="track" ref={axis}>
+          {days.filter(nameOf).map((day) => (
+            <strong key={day.start} style={at(day.start)}>
+              {nameOf(day)}
+            </strong>
           ))}
           {hours.map((hour) => (
-            <i key={hour} class="hour" style={at(hour)} />
+            <span key={hour} style={at(hour)}>
+              {pixels({ ...span, start: hour }) >= HOUR_WIDTH && formatClock(hour)}
+            </span>
           ))}
-          {now >= span.start && <i class="now" style={at(now)} />}
         </div>
-        <div class="lane axis" aria-hidden>
-          <div class="lane-name muted">{resourceName(props.resource)}</div>
-          <div class="track" ref={axis}>
-            {days.map((day) => (
-              <strong key={day.start} style={at(day.start)}>
-                {nameOf(day)}
-              </strong>
-            ))}
-            {hours.map((hour) => (
-              <span key={hour} style={at(hour)}>
-                {pixels({ ...span, start: hour }) >= HOUR_WIDTH && formatClock(hour)}
-              </span>
-            ))}
-          </div>
-        </div>
-        {calendar.clusters.map((cluster) => (
-          <ClusterLanes key={cluster.metadata.name} cluster={cluster} width={width} {...props} />
-        ))}
       </div>
+      {calendar.clusters.map((cluster) => (
+        <ClusterLanes key={cluster.metadata.name} cluster={cluster} width={width} {...props} />
+      ))}
     </div>
   );
 }
@@ -177,7 +187,9 @@ function JobLane({ row, span, width, now, resource }: LanesProps & { row: JobRow
   const bar = { start: now, end };
   const when = new Date(end).toDateString() === new Date(now).toDateString() ? formatClock(end) : formatTime(end);
   const outlook = { limit: `until ${when}`, loan: `lent until ${when}`, never: "with no time limit" }[ends];
-  const size = job.sweep ? plural(job.sweep.running, "task") : sizeOf(job.requests, resource);
+  const text = job.sweep
+    ? `${plural(job.sweep.running, "task")} running`
+    : `${sizeOf(job.requests, resource)} ${outlook}`;
   return (
     <div class="lane" data-tone="accent">
       <div class="lane-name">
@@ -188,7 +200,7 @@ function JobLane({ row, span, width, now, resource }: LanesProps & { row: JobRow
       </div>
       <div class="track">
         <span class="bar" data-ends={ends} style={placed(span, bar)} />
-        <Caption span={span} width={width} bar={bar} text={`${size} ${outlook}`} />
+        <Caption span={span} width={width} bar={bar} text={text} />
       </div>
     </div>
   );

@@ -28,14 +28,14 @@ export function JobPage({ namespace, name }: Named): VNode {
   const { cancelJobs, readLogs } = useRights(namespace);
   const isGone = live.error instanceof ConsoleError && live.error.status === 404;
   const job = isGone ? undefined : live.data;
-  const sweep = { to: withQuery(path`/jobs/${namespace}/${name}`, { kind }), label: name };
+  const sweep = { to: sweepPath(namespace, name), label: name };
   return (
     <Page
       title={task === undefined ? name : `${name}, task ${task}`}
-      description={`${job?.jobKind ?? kind ?? "Job"} in ${namespace}`}
+      description={`${task === undefined ? (job?.jobKind ?? kind ?? "Job") : "Task of a sweep"} in ${namespace}`}
       back={task === undefined ? { to: "/jobs", label: "Jobs" } : sweep}
       status={job && <StateBadge state={job.state} />}
-      actions={job && cancelJobs && !FINISHED.includes(job.state) && job.metadata.uid && <Cancel job={job} />}
+      actions={job && cancelJobs && !FINISHED.includes(job.state) && <Cancel job={job} />}
     >
       {isGone ? (
         <Empty title="There is no such job" icon={SearchX}>
@@ -44,7 +44,7 @@ export function JobPage({ namespace, name }: Named): VNode {
       ) : (
         <Loaded what="the job" resource={live}>
           {(job) => (
-            <div class="split">
+            <div class="with-aside">
               <div class="stack">
                 {job.state === "Waiting" ? <Why job={job} /> : <News job={job} />}
                 {job.sweep && <Tasks job={job} sweep={job.sweep} mayRetry={cancelJobs ?? false} />}
@@ -60,13 +60,15 @@ export function JobPage({ namespace, name }: Named): VNode {
 }
 
 /** What is out of the ordinary about a job that does not wait. */
-function News({ job: { state, reason, message, ending, borrowed } }: { job: Job }): VNode {
+function News({ job: { state, reason, message, ending, borrowed, sweep } }: { job: Job }): VNode {
   const isTrouble = state === "Failed" || state === "Unknown";
+  const isOfNextTask = sweep !== undefined && sweep.waiting > 0 && reason !== "Blocked" && reason !== "Suspended";
+  const title = isOfNextTask ? "Its next task" : state === "Failed" && ending && describeEnding(ending);
   const cause = state === "Succeeded" ? undefined : (message ?? (reason && inWords(reason)));
   return (
     <>
       {cause && (
-        <Notice tone={isTrouble ? "danger" : "info"} title={state === "Failed" && ending && describeEnding(ending)}>
+        <Notice tone={isTrouble ? "danger" : "info"} title={title}>
           <Phrase text={sentence(cause)} />
         </Notice>
       )}
@@ -110,38 +112,46 @@ function Details({ job }: { job: Job }): VNode {
           Finished: at(job.finishedAt),
           Attempts: attempts > (job.state === "Waiting" ? 0 : 1) && attempts,
           "Preempted by": job.preemptedBy,
-          "Last pod": ending && (ending.node ? `${ending.pod}, on ${ending.node}` : ending.pod),
+          "Last pod": ending?.pod && (ending.node ? `${ending.pod}, on ${ending.node}` : ending.pod),
         }}
       />
     </Card>
   );
 }
 
-function Cancel({ job: { metadata, jobKind, sweep, task } }: { job: Job }): VNode {
+function Cancel({ job }: { job: Job }): VNode {
   // It is the job that was on the screen that is cancelled, and not a namesake that came while the dialog was open.
-  const [asked, setAsked] = useState<Job["metadata"]>();
-  const action = `Cancel ${sweep ? "sweep" : task ? "task" : "job"}`;
-  const cancel = async (target: Job["metadata"]): Promise<void> => {
-    await cancelJob({ ...target, kind: jobKind });
-    toast(`Cancelled ${target.name}.`);
-    navigate("/jobs");
+  const [asked, setAsked] = useState<Job>();
+  const action = `Cancel ${job.sweep ? "sweep" : job.task ? "task" : "job"}`;
+  const cancel = async ({ metadata: { namespace, name, uid }, jobKind, task }: Job): Promise<void> => {
+    // A task is cancelled in its sweep, where that is remembered.
+    if (task) await cancelJob({ namespace, name: task.sweep, kind: "Sweep", task: task.index });
+    else await cancelJob({ namespace, name, uid, kind: jobKind });
+    toast(`Cancelled ${name}.`);
+    navigate(task ? sweepPath(namespace, task.sweep) : "/jobs");
   };
   return (
     <>
-      <Button variant="danger" icon={Ban} onClick={() => setAsked(metadata)}>
+      <Button variant="danger" icon={Ban} onClick={() => setAsked(job)}>
         {action}
       </Button>
       {asked && (
         <Confirm
-          title={`Cancel ${asked.name}?`}
+          title={`Cancel ${asked.metadata.name}?`}
           action={action}
           dismiss="Keep it"
           onConfirm={() => cancel(asked)}
           onClose={() => setAsked(undefined)}
         >
-          It is deleted with its pods and their logs. This cannot be undone.
+          {asked.task
+            ? "It is stopped, or never started, and counts as failed. The other tasks go on."
+            : "It is deleted with its pods and their logs. This cannot be undone."}
         </Confirm>
       )}
     </>
   );
+}
+
+function sweepPath(namespace: string, name: string): string {
+  return path`/jobs/${namespace}/${name}?kind=Sweep`;
 }

@@ -1,36 +1,24 @@
-import { Download, RotateCw, WrapText } from "lucide-preact";
+import { Download, WrapText } from "lucide-preact";
 import type { VNode } from "preact";
-import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { readLog, type Job, type JobRef } from "../../api/console";
-import { toError, useAction } from "../../lib/async";
+import { useAction } from "../../lib/async";
 import { download } from "../../lib/download";
 import { formatNumber, plural } from "../../lib/format";
 import { useSettled } from "../../lib/hooks";
 import { Button, Card, Input, Notice, SearchInput } from "../../ui";
-import { Lines, MAX_LINES } from "./lines";
+import { MAX_LINES } from "./lines";
 import { ADMITTED } from "./states";
-
-/** How many of each pod's last lines are asked for. */
-const TAIL = 1000;
-/** Milliseconds between drawings of a log that arrives quickly. */
-const DRAW_PERIOD = 150;
-
-interface Reading {
-  lines: string[];
-  isCut: boolean;
-  isOver: boolean;
-  error?: Error;
-}
+import { TAIL, useLog } from "./useLog";
 
 /** A job's log, followed while it runs. It stays at the end unless the reader scrolls away. */
 export function Log({ source, job }: { source: JobRef; job: Job }): VNode {
   const [search, setSearch] = useState("");
   const [typed, setTyped] = useState("");
   const [wraps, setWraps] = useState(true);
-  const [attempt, setAttempt] = useState(0);
   const container = useSettled(typed.trim(), 400);
   const follow = ADMITTED.includes(job.state);
-  const { lines, isCut, isOver, error } = useLog(source, container, follow, `${attempt}/${job.attempts}/${job.state}`);
+  const { lines, isCut, isOver, error } = useLog(source, container, follow, `${job.attempts}/${job.state}`);
   const wanted = search.trim().toLowerCase();
   const text = (wanted ? lines.filter((line) => line.toLowerCase().includes(wanted)) : lines).join("\n");
   const save = useAction(async () => {
@@ -57,12 +45,12 @@ export function Log({ source, job }: { source: JobRef; job: Job }): VNode {
       <SearchInput label="Filter lines" value={search} onValue={setSearch} />
       <Input class="container-name" aria-label="Container" placeholder="Container" value={typed} onValue={setTyped} />
       <Button icon={WrapText} label="Wrap long lines" aria-pressed={wraps} onClick={() => setWraps(!wraps)} />
-      <Button icon={RotateCw} label="Read the log again" onClick={() => setAttempt(attempt + 1)} />
       <Button icon={Download} label="Download the whole log" busy={save.busy} onClick={() => save.run()} />
     </>
   );
   const failure = save.error ?? error;
-  const blank = lines.length > 0 ? "No line matches." : isOver ? "There is nothing in the log." : "Waiting for output…";
+  const blank =
+    lines.length > 0 ? "No line matches." : isOver && !follow ? "There is nothing in the log." : "Waiting for output…";
   const extent = isCut ? `the last ${formatNumber(MAX_LINES)}` : `from the last ${formatNumber(TAIL)} of each pod`;
   return (
     <Card title="Log" actions={actions} flush class="log">
@@ -72,7 +60,7 @@ export function Log({ source, job }: { source: JobRef; job: Job }): VNode {
       </pre>
       <div class="row bar-row muted">
         <span>{lines.length < TAIL ? plural(lines.length, "line") : `${plural(lines.length, "line")}: ${extent}`}</span>
-        {follow && !isOver && (
+        {follow && !error && (
           <span class="row">
             <span class="dot" data-tone="ok" />
             Following
@@ -81,35 +69,4 @@ export function Log({ source, job }: { source: JobRef; job: Job }): VNode {
       </div>
     </Card>
   );
-}
-
-/** Reads the log, and again from its start whenever `turn` changes. */
-function useLog(source: JobRef, container: string, follow: boolean, turn: string): Reading {
-  const [reading, setReading] = useState<Reading>({ lines: [], isCut: false, isOver: false });
-  useEffect(() => {
-    const abort = new AbortController();
-    const lines = new Lines();
-    let timer: ReturnType<typeof setTimeout> | undefined;
-    const draw = (isOver: boolean, error?: Error): void => {
-      clearTimeout(timer);
-      timer = undefined;
-      if (!abort.signal.aborted) setReading({ lines: lines.all(), isCut: lines.isCut, isOver, error });
-    };
-    const drawSoon = (): void => {
-      timer ??= setTimeout(() => draw(false), DRAW_PERIOD);
-    };
-    const read = async (): Promise<void> => {
-      for await (const piece of readLog(source, { container, follow, tailLines: TAIL }, abort.signal)) {
-        lines.add(piece);
-        drawSoon();
-      }
-    };
-    drawSoon();
-    read().then(
-      () => draw(true),
-      (thrown: unknown) => draw(true, toError(thrown)),
-    );
-    return () => abort.abort();
-  }, [source, container, follow, turn]);
-  return reading;
 }

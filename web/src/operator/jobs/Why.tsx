@@ -1,7 +1,7 @@
 import { CircleCheck, CircleX } from "lucide-preact";
 import type { VNode } from "preact";
 import type { Explanation, Job, Shortfall } from "../../api/console";
-import { formatNumber, formatTime, plural } from "../../lib/format";
+import { formatNumber, formatPercent, formatTime, plural } from "../../lib/format";
 import { formatAmount, resourceName } from "../../lib/quantity";
 import { Card, Facts, Notice, Phrase, Table, type Column } from "../../ui";
 import { inWords, sentence, TwoLines } from "../parts";
@@ -13,7 +13,7 @@ const JOBS_NAMED = 5;
 type QuotaShortfall = Explanation["quota"][number];
 
 const QUOTA_COLUMNS: Column<QuotaShortfall>[] = [
-  { title: "Queue", cell: ({ queue, flavor }) => <TwoLines note={flavor}>{queue}</TwoLines> },
+  { title: "Limit", cell: ({ queue, flavor }) => <TwoLines note={flavor}>{queue}</TwoLines> },
   {
     title: "Resource",
     cell: ({ resource, most }) => (
@@ -36,7 +36,8 @@ const QUOTA_COLUMNS: Column<QuotaShortfall>[] = [
 /** What `roadstead why` says: the cause, the outlook, and what is short in the quota and on each cluster. */
 export function Why({ job }: { job: Job }): VNode {
   const { explanation, reason, message, expectedStart, startDependsOn = [] } = job;
-  const { needsAction = false, waitingOn = [], quota = [], clusters = [] } = explanation ?? {};
+  const { needsAction = false, waitingOn = [], quota = [], userCap = [], pastUse, clusters = [] } = explanation ?? {};
+  const shortfalls = [...userCap.map((shortfall) => ({ ...shortfall, queue: "Its author's cap" })), ...quota];
   const place = explanation?.position;
   const unsaid = explanation ? "It fits, and is about to be admitted" : "The queue has given no reason yet";
   const others = waitingOn.length > JOBS_NAMED ? ` and ${waitingOn.length - JOBS_NAMED} more` : "";
@@ -65,17 +66,20 @@ export function Why({ job }: { job: Job }): VNode {
                 <Phrase text={cause} />
               </p>
             )),
+          "Past use":
+            pastUse !== undefined &&
+            `${formatPercent(pastUse)} of the queue by its author. Those who have used less go first.`,
           "Waits on": waitingOn.slice(0, JOBS_NAMED).join(", ") + others,
         }}
       />
-      {quota.length > 0 && (
+      {shortfalls.length > 0 && (
         <div class="stack tight">
           <h3>Quota</h3>
           <Card flush>
             <Table
               label="Quota that is short"
               columns={QUOTA_COLUMNS}
-              rows={quota}
+              rows={shortfalls}
               rowKey={(row) => JSON.stringify(row)}
             />
           </Card>

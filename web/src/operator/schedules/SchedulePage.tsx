@@ -75,7 +75,7 @@ function Details({ schedule }: { schedule: Schedule }): VNode {
           <Phrase text={fault.message} />
         </Notice>
       )}
-      <div class="split">
+      <div class="with-aside">
         <Card title="History" flush>
           <Table label="Runs" columns={COLUMNS} rows={schedule.runs} rowKey={(run) => run.name} empty={empty} />
         </Card>
