@@ -117,10 +117,13 @@ impl Admission {
         let (node_labels, tolerations) = queue.ledger.read(|planner| planner.quota().additions(planned));
         placement.node_selector = node_labels;
         placement.tolerations = tolerations.iter().filter_map(|it| serde_json::to_value(it).ok()).collect();
-        let pinning = if self.unpinned { Pinning::Never } else { pinning };
         // Reserved room is guarded against every pod that is not pinned, so work that joins it always is.
         let has_joined = self.allocation.reservation.is_some();
-        let pinning = if has_joined && pinning == Pinning::Never { Pinning::Template } else { pinning };
+        let pinning = match pinning {
+            Pinning::Never if has_joined => Pinning::Template,
+            _ if self.unpinned && !has_joined => Pinning::Never,
+            pinning => pinning,
+        };
         placement.pin = match (pinning, planned.nodes.as_slice()) {
             (Pinning::Never, _) | (_, []) => None,
             (Pinning::Template, [(node, _)]) => Some(Pin::Node(node.clone())),
