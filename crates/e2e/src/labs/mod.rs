@@ -62,7 +62,18 @@ pub async fn list(hub: &Cluster, kind: &str, labels: &str) -> Result<Vec<Object>
     hub.list(&hub.resource("hobbyfarm.io/v1", kind).await?, NAMESPACE, labels).await
 }
 
-/// Waits until an event's machines are ready.
+/// Waits until an event's machines are ready. Patience is for each further machine, so a class may have any size.
 pub async fn until_ready(hub: &Cluster, event: &Object) -> Result<Object> {
-    hub.until(event, "is ready", |event| event.0["status"]["ready"] == true).await
+    let is_ready = |event: &Object| event.0["status"]["ready"] == true;
+    // The message begins "36 of 100 machines are ready".
+    let machines =
+        |event: &Object| event.condition("Ready")["message"].as_str()?.split(' ').next()?.parse::<u32>().ok();
+    let mut so_far = None;
+    loop {
+        let found = hub.until(event, "is ready", |event| is_ready(event) || machines(event) > so_far).await?;
+        if is_ready(&found) {
+            return Ok(found);
+        }
+        so_far = machines(&found);
+    }
 }
