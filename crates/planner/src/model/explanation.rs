@@ -152,7 +152,7 @@ pub struct Misfit {
 }
 
 /// Why a node refuses a pod. It displays as a phrase that follows a number of nodes.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "camelCase")]
 pub enum NodeRule {
     /// The node is not ready.

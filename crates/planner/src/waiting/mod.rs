@@ -201,8 +201,8 @@ impl Waiting {
     /// Lets the first of a queue's groups that are up for review go before its turn, so that what its own queue has
     /// just freed does not go to a job which it would then preempt.
     pub fn wake_first_for_review(&mut self, queue: QueueId) {
-        let mut front = self.queues[queue].line().take(8).map(|ticket| ticket.group);
-        if let Some(group) = front.find(|group| self.retries.contains(*group)) {
+        let first = self.queues[queue].line().take(8).map(|it| it.group).find(|it| self.retries.contains(*it));
+        if let Some(group) = first {
             self.wake(group);
         }
     }
