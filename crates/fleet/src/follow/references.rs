@@ -94,7 +94,7 @@ impl References {
 
     /// Adds the headless Service under which the pods find each other.
     pub fn add_service(&mut self, name: &str) {
-        self.0.insert((ConfigKind::Service, name.to_owned()), Need::Required);
+        self.configuration.insert((ConfigKind::Service, name.to_owned()), Need::Required);
     }
 
     /// Leaves out an object that the caller creates itself.
