@@ -15,7 +15,6 @@ use roadstead_planner::{
     Affinity, Constraints, Labels, NodeSelector, NodeSelectorTerm, Operator, PodSet, Requirement, Resources,
     Toleration, TopologySpread,
 };
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
