@@ -31,7 +31,6 @@ impl Hub {
     fn turn(&mut self, indexes: &IndexSet, seen: &Jobs, mut writes: u32) -> Option<()> {
         let mut survive = || writes.checked_sub(1).map(|left| writes = left);
         let (status, mut news) = (self.sweep.status.clone().unwrap_or_default(), News::default());
-        news.held.extend(seen.iter().filter(|(_, job)| job.phase == Phase::Held).map(|(index, _)| *index));
         let Plan { release, delete, create } = plan(indexes, &self.sweep.spec, &status, seen);
         for index in release {
             survive()?;
@@ -85,7 +84,7 @@ fn no_crash_loses_or_doubles_a_task() {
             if !is_hostile || random.bool() {
                 seen = hub.jobs.clone();
             }
-            hub.turn(&indexes, &seen, random.u32(..12));
+            hub.turn(&indexes, &seen, random.u32(..2 * limit + 2));
             hub.run_some(&mut random);
             let status = hub.sweep.status.clone().unwrap_or_default();
             if is_hostile {

@@ -10,7 +10,7 @@
 //! - **A Job is held until the status counts it.** So one that was made twice, or late, never runs, and an active task
 //!   whose Job is missing was deleted by somebody.
 //! - **A Job is deleted only after the status has its outcome.**
-//! - **An outcome comes from a live read**, and is written by compare-and-swap.
+//! - **What the status learns comes from the hub's own answers**, never from a watch, and is written by compare-and-swap.
 //!
 //! The decisions are pure, in `plan` and `tally`. Start reading at `turn`.
 

@@ -23,13 +23,14 @@ pub(crate) struct Plan {
 /// `jobs` must have been seen before `status` was read. A Job that is released and not active has then been counted.
 pub(crate) fn plan(indexes: &IndexSet, spec: &SweepSpec, status: &SweepStatus, jobs: &Jobs) -> Plan {
     let (mut plan, mut finished, mut taken) = (Plan::default(), Vec::new(), status.active_indexes.len() as usize);
+    let is_to_come = |index| indexes.contains(index) && !status.has_begun(index) && !spec.cancelled.contains(index);
     for (&index, job) in jobs {
         let is_active = status.active_indexes.contains(index);
         match job.phase {
             Phase::Held if is_active && !spec.cancelled.contains(index) => plan.release.push(index),
             _ if is_active => {}
-            // It is about to be counted, or about to go.
-            Phase::Held if indexes.contains(index) && !status.has_ended(index) => taken += 1,
+            // A turn died before it counted this one. Only creating it again shows whether it is still there.
+            Phase::Held if is_to_come(index) => plan.create.push(index),
             Phase::Deleting => taken += 1,
             Phase::Succeeded | Phase::Settling(_) | Phase::Failed if status.has_ended(index) => finished.push(index),
             _ => plan.delete.push(index),
@@ -37,13 +38,12 @@ pub(crate) fn plan(indexes: &IndexSet, spec: &SweepSpec, status: &SweepStatus, j
     }
 
     let room = (spec.limit() as usize).saturating_sub(taken);
-    let is_due =
-        |index: &u32| !status.has_begun(*index) && !spec.cancelled.contains(*index) && !jobs.contains_key(index);
-    plan.create = indexes.iter().filter(is_due).take(if spec.suspend { 0 } else { room.min(BATCH) }).collect();
+    let wanted = if spec.suspend { 0 } else { room.saturating_sub(plan.create.len()).min(BATCH) };
+    plan.create.extend(indexes.iter().filter(|index| is_to_come(*index) && !jobs.contains_key(index)).take(wanted));
 
     // A finished Job stays, with its whole log, until its place is needed. A ResourceQuota may allow fewer than the limit.
     let is_blocked = status.finished().is_some_and(|condition| condition.reason == reason::BLOCKED);
-    let spare = if is_blocked { 0 } else { room - plan.create.len() };
+    let spare = if is_blocked { 0 } else { room.saturating_sub(plan.create.len()) };
     finished.sort_by_key(|index| status.failed_indexes.contains(*index));
     plan.delete.extend(&finished[..finished.len().saturating_sub(spare)]);
     plan
@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn a_job_is_released_only_once_it_is_counted() {
-        check(json!({"limit": 3}), json!({"activeIndexes": "0"}), &[(0, Held), (1, Held)], [&[0], &[], &[2]]);
+        check(json!({"limit": 3}), json!({"activeIndexes": "0"}), &[(0, Held), (1, Held)], [&[0], &[], &[1, 2]]);
     }
 
     #[test]

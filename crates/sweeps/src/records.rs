@@ -58,7 +58,7 @@ struct Foreign(String);
 
 #[cfg(test)]
 mod tests {
-    use roadstead_api::live::{Ending, Task};
+    use roadstead_api::live::Ending;
 
     use super::*;
     use crate::tally::MOST_RECORDS;
@@ -84,7 +84,7 @@ mod tests {
         };
         // 4 kB, with a nonce and a tag, in base64.
         let (job, log_tail) = (TaskJob { uid: label, phase: Phase::Failed }, Some("x".repeat(5500)));
-        let record = record_of(Reading { task: Task::default(), owner: String::new(), job, summary, log_tail });
+        let record = record_of(Reading { owner: String::new(), job, summary, log_tail });
         assert!((serde_json::to_string(&record).unwrap().len() + 100) * (MOST_RECORDS as usize) < 1 << 20);
     }
 }

@@ -22,7 +22,7 @@ pub(crate) enum Outcome {
 /// What a turn has learned.
 #[derive(Debug, Default)]
 pub(crate) struct News {
-    /// The tasks that have a Job which is held.
+    /// The tasks whose Job this turn has created, or found on the hub and still held.
     pub held: Vec<u32>,
     pub outcomes: Vec<(u32, Outcome)>,
     /// Why the next task cannot be created.
@@ -31,11 +31,7 @@ pub(crate) struct News {
 
 pub(crate) fn tally(sweep: &Sweep, indexes: &IndexSet, news: &News, now: Timestamp) -> SweepStatus {
     let (spec, mut status) = (&sweep.spec, sweep.status.clone().unwrap_or_default());
-    for &index in &news.held {
-        if indexes.contains(index) && !status.has_ended(index) {
-            status.active_indexes.insert(index);
-        }
-    }
+    status.active_indexes.extend(news.held.iter().copied());
     for (index, outcome) in &news.outcomes {
         end(&mut status, *index, outcome);
     }

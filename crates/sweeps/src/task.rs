@@ -1,7 +1,7 @@
 //! A task's Job: how it is made from its sweep, and what is read back from it.
 
 use jiff::Timestamp;
-use roadstead_api::live::{JobKind, QueuedJob, Task};
+use roadstead_api::live::{JobKind, JobState, QueuedJob};
 use roadstead_api::names::{
     AUTHOR_ANNOTATION, DEFAULT_QUEUE, ENDING_ANNOTATION, LOG_TAIL_ANNOTATION, QUEUE_NAME_LABEL,
 };
@@ -33,7 +33,9 @@ pub fn job_of(sweep: &Sweep, index: u32) -> Value {
         let containers = job.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
         for container in containers.filter_map(Value::as_object_mut) {
             let env = container.entry("env").or_insert(Value::Null);
-            *env = if env.is_null() { json!([]) } else { env.take() };
+            if env.is_null() {
+                *env = json!([]);
+            }
             // It goes first, so that the other variables can be made from it.
             if let Some(variables) = env.as_array_mut() {
                 variables.retain(|variable| variable["name"] != INDEX_VARIABLE);
@@ -73,7 +75,6 @@ pub(crate) struct TaskJob {
 
 /// All that one version of a task's Job says.
 pub(crate) struct Reading {
-    pub task: Task,
     /// The UID of its sweep.
     pub owner: String,
     pub job: TaskJob,
@@ -84,22 +85,21 @@ pub(crate) struct Reading {
 impl Reading {
     /// Nothing, if the Job is no task. A task's copy on the hub has the same labels, but another name and owner.
     pub fn of(raw: &Raw) -> Option<Reading> {
-        use roadstead_api::live::JobState::{Failed, Succeeded};
-
         let object: Value = raw.parse().ok()?;
         let (metadata, summary) = (&object["metadata"], QueuedJob::from_object(JobKind::Job, &object));
-        let task = summary.task.clone().filter(|task| task_name(&task.sweep, task.index) == raw.name())?;
+        summary.task.as_ref().filter(|task| task_name(&task.sweep, task.index) == raw.name())?;
         let owner = metadata["ownerReferences"].as_array()?.iter().find(|owner| owner["kind"] == "Sweep")?;
         let phase = match (summary.state, &summary.finished_at) {
             _ if metadata["deletionTimestamp"].is_string() => Phase::Deleting,
-            (Succeeded, _) => Phase::Succeeded,
-            (Failed, Some(time)) if summary.ending.is_none() && summary.cluster.is_some() => Phase::Settling(time.0),
-            (Failed, _) => Phase::Failed,
+            (JobState::Succeeded, _) => Phase::Succeeded,
+            (JobState::Failed, Some(time)) if summary.ending.is_none() && summary.cluster.is_some() => {
+                Phase::Settling(time.0)
+            }
+            (JobState::Failed, _) => Phase::Failed,
             _ if metadata["annotations"][HELD_ANNOTATION].is_string() => Phase::Held,
             _ => Phase::Queued,
         };
         Some(Reading {
-            task,
             owner: owner["uid"].as_str()?.to_owned(),
             job: TaskJob { uid: raw.uid().to_owned(), phase },
             summary,
@@ -152,9 +152,9 @@ mod tests {
             let mut job = job_of(&sweep, 7);
             job["metadata"]["ownerReferences"] = owned_by(&sweep);
             json_patch::merge(&mut job, &patch);
-            Reading::of(&Raw::from_object(job).unwrap()).map(|it| (it.task.index, it.owner, it.job.phase))
+            Reading::of(&Raw::from_object(job).unwrap()).map(|it| (it.owner, it.job.phase))
         };
-        assert_eq!(read(json!({})), Some((7, "u".to_owned(), Phase::Held)));
+        assert_eq!(read(json!({})), Some(("u".to_owned(), Phase::Held)));
         assert_eq!(read(json!({"metadata": {"name": "grid-7-abcde"}})), None);
         assert_eq!(read(json!({"metadata": {"ownerReferences": null}})), None);
     }

@@ -34,6 +34,15 @@ struct Turn<'a> {
     jobs: Jobs,
 }
 
+/// What came of creating a task's Job.
+enum Creation {
+    Held,
+    /// Its Job from before a rerun is still there. The watch will show that, and a later turn delete it.
+    InTheWay,
+    /// In the hub's words.
+    Refused(String),
+}
+
 /// Returns when the next turn is due if nothing happens meanwhile.
 pub(crate) async fn take_turn(sweeps: &Sweeps, key: &ObjectKey) -> Result<Option<Duration>> {
     let Some(cached) = sweeps.sweeps.entry(key) else { return Ok(None) };
@@ -61,7 +70,6 @@ impl Turn<'_> {
             news.problem = Some(format!("`spec.indexes` cannot be read: {error}"));
             IndexSet::default()
         });
-        news.held.extend(self.jobs.iter().filter(|(_, job)| job.phase == Phase::Held).map(|(index, _)| *index));
         let Plan { release, delete, create } = plan(&indexes, &self.sweep.spec, &old, &self.jobs);
         each(release, |index| self.release(index)).await?;
         each(delete, |index| self.delete(index)).await?;
@@ -119,15 +127,14 @@ impl Turn<'_> {
     async fn create(&self, indexes: &[u32], news: &mut News) -> Result<bool> {
         let (first, rest) = indexes.split_at(indexes.len().min(1));
         for wave in std::iter::once(first).chain(rest.chunks(CALLS_AT_ONCE)) {
-            let refusals = each(wave.to_vec(), |index| self.create_one(index)).await?;
-            for (&index, refusal) in wave.iter().zip(refusals) {
-                match refusal {
-                    None => news.held.push(index),
-                    Some(words) if news.problem.is_none() => {
+            for (&index, creation) in wave.iter().zip(each(wave.to_vec(), |index| self.create_one(index)).await?) {
+                match creation {
+                    Creation::Held => news.held.push(index),
+                    Creation::Refused(words) if news.problem.is_none() => {
                         let words = &words[..words.floor_char_boundary(LONGEST_PROBLEM)];
                         news.problem = Some(format!("Task {index} cannot be created: {words}"));
                     }
-                    Some(_) => {}
+                    Creation::Refused(_) | Creation::InTheWay => {}
                 }
             }
             if news.problem.is_some() {
@@ -137,8 +144,7 @@ impl Turn<'_> {
         Ok(false)
     }
 
-    /// Gives the hub's words if it refuses.
-    async fn create_one(&self, index: u32) -> Result<Option<String>> {
+    async fn create_one(&self, index: u32) -> Result<Creation> {
         let mut job = job_of(&self.sweep, index);
         job["metadata"]["ownerReferences"] = owned_by(&self.sweep);
         let created = match self.sweeps.hub.create(&Resource::JOBS, self.raw.namespace(), job).await {
@@ -146,13 +152,14 @@ impl Turn<'_> {
             // The answer to an earlier try may have been lost.
             Err(error) if error.is_already_exists() => match self.read(index).await? {
                 Some((raw, reading)) if reading.job.phase == Phase::Held => raw,
-                _ => return Ok(Some(format!("another Job is named `{}`", self.key_of(index).name))),
+                Some(_) => return Ok(Creation::InTheWay),
+                None => return Ok(Creation::Refused(format!("another Job is named `{}`", self.key_of(index).name))),
             },
-            Err(error) if error.is_refusal() => return Ok(Some(error.message())),
+            Err(error) if error.is_refusal() => return Ok(Creation::Refused(error.message())),
             Err(error) => return Err(error).with_context(|| format!("cannot create task {index}")),
         };
         self.sweeps.job_watch.assume(&created);
-        Ok(None)
+        Ok(Creation::Held)
     }
 
     /// Asks the hub itself, since the watch may show no Job yet, or one from before a rerun.

@@ -27,8 +27,8 @@ pub(super) async fn glimpse(connection: &Connection, namespace: &str, pod: &PodR
         _ => connection.get(&Resource::PODS, &key).await.ok().and_then(|raw| raw.parse::<Pod>().ok()?.status),
     };
     let (ending, has_restarted) = read(pod, &status.unwrap_or_default());
-    let reading = tokio::time::timeout(PATIENCE, tail(connection, &key, &ending.container, has_restarted));
-    let tail = if wants_log { reading.await.ok().flatten() } else { None };
+    let read_log = || tokio::time::timeout(PATIENCE, tail(connection, &key, &ending.container, has_restarted));
+    let tail = if wants_log { read_log().await.ok().flatten() } else { None };
     Glimpse { ending, tail, created: pod.created, is_final: pod.phase.is_finished() }
 }
 

@@ -1,10 +1,11 @@
 //! Many tasks from one submission.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use parking_lot::Mutex;
 use roadstead_e2e::{Cluster, Object, Scenario, Scene, Testbed, eventually, eventually_within, manifest, scenarios};
 use roadstead_runtime::{ObjectKey, Raw, Resource, Scope, Subscriber, Watch, Watches};
 use serde_json::{Value, json};
@@ -335,22 +336,22 @@ impl Audit {
     }
 
     fn read<T>(&self, read: impl FnOnce(&Seen) -> T) -> T {
-        read(&self.tally.0.lock().unwrap())
+        read(&self.tally.0.lock())
     }
 }
 
 impl Subscriber for Tally {
     fn apply(&self, raw: &Raw) {
-        let (job, mut seen) = (Object(raw.parse::<Value>().unwrap()), self.0.lock().unwrap());
+        let (job, mut seen) = (Object(raw.parse::<Value>().unwrap_or_default()), self.0.lock());
         seen.existing.insert(raw.key().clone());
         seen.most = seen.most.max(seen.existing.len());
         if let Some((created, start)) = times_of(&job) {
-            let index = job.text("/spec/template/spec/containers/0/env/0/value").parse().unwrap();
+            let index = job.text("/spec/template/spec/containers/0/env/0/value").parse().unwrap_or(u64::MAX);
             seen.runs.insert(job.uid().to_owned(), Run { index, created, start });
         }
     }
 
     fn delete(&self, key: &ObjectKey) {
-        self.0.lock().unwrap().existing.remove(key);
+        self.0.lock().existing.remove(key);
     }
 }
