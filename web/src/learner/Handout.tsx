@@ -16,7 +16,7 @@ export function Handout({ id }: { id: string }): VNode {
     <main class="handout stack">
       <div class="row">
         <LinkButton to="/learn" variant="ghost" icon={ChevronLeft}>
-          Learn
+          My classes
         </LinkButton>
         <span class="grow" />
         <Button icon={Printer} onClick={() => print()}>

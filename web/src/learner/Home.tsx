@@ -1,4 +1,4 @@
-import { GraduationCap, KeyRound, Plus } from "lucide-preact";
+import { GraduationCap, KeyRound, Plus, Route } from "lucide-preact";
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { addCode, getHome, getPublicSettings, type HeldClass, type Home as Held, removeCode } from "../api/labs";
@@ -20,7 +20,7 @@ export function Home(): VNode {
     </Button>
   );
   return (
-    <Page title="Learn" description="Pick a scenario. You get a machine of your own." actions={add("default")}>
+    <Page title="My classes" description="Pick a scenario. You get a machine of your own." actions={add("default")}>
       {typeof message === "string" && message && <Notice>{message}</Notice>}
       <Loaded what="your classes" resource={home}>
         {(held) => (
@@ -76,8 +76,10 @@ function Class({ held, home }: { held: HeldClass; home: Held }): VNode {
       <Cards home={home} offers={held.scenarios.map((id) => offer(id))} />
       {held.courses.map(({ id, name, description, is_strict, scenarios }) => (
         <div key={id} class="stack tight">
-          <p>
-            <strong>{name}</strong> <span class="muted">{description}</span>
+          <p class="row course-heading">
+            <Route size={16} />
+            <strong>{name}</strong>
+            <span class="muted">{description}</span>
           </p>
           <Cards
             home={home}

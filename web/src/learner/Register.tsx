@@ -26,7 +26,7 @@ export function Register(): VNode {
         <div class="card stack">
           <div>
             <h1>Join a class</h1>
-            <p class="muted">You get a machine of your own, with nothing to install.</p>
+            <p class="muted">A machine of your own, with nothing to install.</p>
           </div>
           {useConfig().labs ? (
             <Joining />

@@ -18,4 +18,4 @@ export const routes: Route[] = [
   },
 ];
 
-export const links: NavLink[] = [{ to: "/learn", label: "Learn", icon: GraduationCap }];
+export const links: NavLink[] = [{ to: "/learn", label: "My classes", icon: GraduationCap }];

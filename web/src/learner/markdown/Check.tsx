@@ -53,13 +53,14 @@ export function Check({ machine, task, label = "" }: { machine: string; task: st
   );
 }
 
-function Verdict({ result: { task_output: output } }: { result: TaskResult }): VNode {
+function Verdict({ result: { task, task_output: output } }: { result: TaskResult }): VNode {
   if (output.success) return <p class="toned">Passed.</p>;
   const printed = output.actual_output_value.trim();
+  const code = task.return_type.startsWith("Return_Code") ? `ended with code ${output.actual_return_code}, and ` : "";
   return (
     <>
       <p class="toned">
-        Not yet. The check ended with code {output.actual_return_code}, and printed{printed ? ":" : " nothing."}
+        Not yet. The check {code}printed{printed ? ":" : " nothing."}
       </p>
       {printed && <pre tabIndex={0}>{printed}</pre>}
     </>

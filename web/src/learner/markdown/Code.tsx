@@ -40,10 +40,11 @@ export function Runnable({ block }: { block: Block & { kind: "run" | "file" } })
   const isFile = block.kind === "file";
   const isSpent = !isFile && clicks >= block.clicks;
   const canRun = lab.run !== undefined && !isSpent;
-  const run = (): void => {
+  // After a click the keyboard goes to the terminal, which may ask something. After Enter it stays in the text.
+  const run = ({ detail: presses }: MouseEvent): void => {
     if (!canRun) return;
     try {
-      lab.run?.(block.machine, isFile ? hereDocument(block.path, block.text) : commands(block.text));
+      lab.run?.(block.machine, isFile ? hereDocument(block.path, block.text) : commands(block.text), presses > 0);
       setClicks(clicks + 1);
     } catch (error) {
       toast(toError(error).message, "warn");
@@ -68,7 +69,7 @@ export function Runnable({ block }: { block: Block & { kind: "run" | "file" } })
         </Button>
       </div>
       {/* Selecting a part ends in a click too, and so does each half of a double click. */}
-      <pre onClick={(event) => event.detail === 1 && getSelection()?.isCollapsed !== false && run()}>
+      <pre onClick={(event) => event.detail === 1 && getSelection()?.isCollapsed !== false && run(event)}>
         <Coloured language={isFile ? block.language : "bash"} text={block.text} />
       </pre>
     </div>

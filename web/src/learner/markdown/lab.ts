@@ -4,8 +4,8 @@ import { Memory } from "../memory";
 
 /** What the blocks of a text act on. Without `run` or `check`, as in a preview, they are only shown. */
 export interface Lab {
-  /** Types into a machine's terminal. Throws, with the reason, if it cannot. */
-  run?: (machine: string, keys: string) => void;
+  /** Types into a machine's terminal. Throws, with the reason, if it cannot. `focus` moves the keyboard there. */
+  run?: (machine: string, keys: string, focus: boolean) => void;
   check?: (machine: string, task: string) => Promise<TaskResult>;
   tasks: MachineTasks[];
   memory: Memory;

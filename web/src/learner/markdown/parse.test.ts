@@ -97,6 +97,11 @@ test.each([
   expect(outline(parse(text, values))).toBe(tree);
 });
 
+test("text that is nested too deeply to parse is shown as it is", () => {
+  const text = `${">".repeat(20_000)} deep`;
+  expect(parse(text, values)).toMatchObject([{ kind: "code", text }]);
+});
+
 describe("a quiz", () => {
   const body = [
     "-$title-: Which float?\n-$info-: Two do\n-$validation-: detailed\n-$errorMsg-: No: look again",

@@ -54,7 +54,12 @@ export function parse(source: string, values: Values): Piece[] {
     "",
   );
   const { text, fill } = mask(source.replace(/^\ufeff/, "").replace(/\r\n?/g, "\n"), values, mark);
-  return parseWithin(text, { mark, fill, blocks: 0 }, DEEPEST);
+  try {
+    return parseWithin(text, { mark, fill, blocks: 0 }, DEEPEST);
+  } catch {
+    // Quotes or lists that are nested deeper than the stack goes.
+    return [{ id: 0, kind: "code", language: "", title: "", text: fill(text) }];
+  }
 }
 
 function parseWithin(text: string, context: Context, depth: number): Piece[] {

@@ -14,7 +14,7 @@ import { useKeepAlive, useLabSession } from "./session";
 import { useTasks } from "./Steps";
 import { Workspace } from "./Workspace";
 
-const BACK = { to: "/learn", label: "Learn" };
+const BACK = { to: "/learn", label: "My classes" };
 const DESTROYS = "Your machines are destroyed, with all that is on them outside a lasting home folder.";
 
 /** A learner's own session, from the line to its end. */

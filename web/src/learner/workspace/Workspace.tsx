@@ -108,7 +108,7 @@ export function Workspace({ session, skew, memory, back, actions, children, lear
           <ThemeSwitch />
           {actions}
         </header>
-        <div class="workspace-notices">{children}</div>
+        <aside class="workspace-notices">{children}</aside>
         <Split first={text} second={tools} />
       </div>
     </LabContext.Provider>

@@ -22,7 +22,7 @@ export interface Desk {
   addTerminal: (() => void) | undefined;
   addPort: (machine: Machine, port: number) => void;
   close: (tab: Tab) => void;
-  run: (machine: string, keys: string) => void;
+  run: (machine: string, keys: string, focus: boolean) => void;
 }
 
 /** A tab that the person opened. `number` is a terminal's, or a port. */
@@ -90,13 +90,15 @@ export function useDesk(machines: Machine[], memory: Memory, isVisit: boolean): 
       choose(tabs[tabs.indexOf(closed) - 1]?.id ?? "");
       setAdded(added.filter((it) => idOf(it) !== closed.id));
     },
-    run: (name, keys) => {
+    run: (name, keys, focus) => {
       const machine = named(machines, name);
       // The terminal in view if it is that machine's, and else its first.
       const target = [chosen, ...tabs].find((it) => it?.kind === "terminal" && it.machine === machine);
       if (target?.kind !== "terminal") throw new Error(`This session has no machine called “${name}”.`);
       choose(target.id);
       if (!target.shell.run(keys)) throw new Error("The terminal is not connected, so nothing was typed.");
+      // By then its tab is shown.
+      if (focus) queueMicrotask(() => target.shell.focus());
     },
   };
 }

@@ -92,9 +92,9 @@ export function Learners({ board, onInvite }: { board: Board; onInvite: () => vo
       cell: ({ session }) => {
         const ids = Object.values(session?.machines ?? {}).join(", ");
         return (
-          <span class="mono muted" title={ids}>
+          <div class="mono muted truncate seat-machine" title={ids}>
             {ids}
-          </span>
+          </div>
         );
       },
       optional: true,

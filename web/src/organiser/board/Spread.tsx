@@ -4,6 +4,9 @@ import { plural } from "../../lib/format";
 import { distinct } from "../../lib/sort";
 import { Card } from "../../ui";
 
+/** With more steps than this, there is room only for their numbers. */
+const MOST_NAMED = 6;
+
 /** How many are on each step of each scenario that somebody is on, so that a teacher sees when to go on. */
 export function Spread({ board: { seats, titles } }: { board: Board }): VNode | null {
   const busy = seats.flatMap(({ session, work }) => (session && work && work.steps > 0 ? work : []));
@@ -29,7 +32,7 @@ export function Spread({ board: { seats, titles } }: { board: Board }): VNode | 
                   </span>
                   <strong aria-hidden>{count || ""}</strong>
                   <i data-empty={count === 0 || undefined} style={{ height: `${(3 * count) / most}rem` }} />
-                  <span aria-hidden>{step + 1}</span>
+                  <span aria-hidden>{length > MOST_NAMED ? step + 1 : `Step ${step + 1}`}</span>
                 </li>
               ))}
             </ol>

@@ -31,7 +31,7 @@ export function Settings({ manuscript, edit, templates }: PartProps & { template
         <Field label="Name">{text("name")}</Field>
         <Field label="Description">{text("description")}</Field>
         <div class="grid">
-          <Field label="Categories" hint="With commas between them. A course can take scenarios by category.">
+          <Field label="Categories" hint="With commas between them. Courses pick by these.">
             {text("categories")}
           </Field>
           <Field label="Tags" hint="Words to find it by.">

@@ -91,7 +91,7 @@ function Form({ id, catalog, opened }: { id: string | undefined; catalog: Catalo
             <Field label="Name">
               <Input required value={draft.name} onValue={(name) => edit({ name })} />
             </Field>
-            <Field label="Access code" hint="Learners register with it. Five or more letters, digits, dots or dashes.">
+            <Field label="Access code" hint="Five or more letters, digits, dots or dashes.">
               <Input class="mono" required maxLength={63} value={draft.code} onValue={(code) => edit({ code })} />
             </Field>
           </div>
