@@ -359,8 +359,10 @@ impl Waiting {
         {
             self.joiners.remove(&label);
         }
-        self.rechecks.withdraw(id);
-        self.hopeless.withdraw(id);
+        // A group that a new configuration has shut out of the line may still be up for any review.
+        for review in [&mut self.retries, &mut self.rechecks, &mut self.held_up, &mut self.hopeless] {
+            review.withdraw(id);
+        }
         self.unreported_groups.remove(&id);
     }
 

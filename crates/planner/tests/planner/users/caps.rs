@@ -127,3 +127,13 @@ fn a_cap_that_is_freed_and_filled_again_changes_no_reason() {
         assert_eq!(world.take_changed_reasons(usize::MAX), []);
     }
 }
+
+#[test]
+fn a_job_that_is_shut_out_while_up_for_review_can_be_removed() {
+    let mut world = capped("2", "");
+    world.edit_queue(|queue| queue.preemption.within_cluster_queue = PreemptionPolicy::LowerPriority);
+    assert_eq!(world.run([by("bob-1", "1"), by("ada-2", "2")]), "bob-1");
+    let config = world.quota().clone().edit("q", |queue| queue.users.cap = UserCap(resources("1")));
+    world.set_quota(config);
+    assert_eq!(world.finish("ada-2 bob-1"), "");
+}
