@@ -21,6 +21,9 @@ demo: deps
 test:
 	$(MAKE) --no-print-directory --jobs=2 --keep-going lint suites
 
+# Kubernetes takes most of the tests' CPU, and less of it where its garbage collector may spend memory.
+suites: export GOGC ?= 400
+suites: export GOMEMLIMIT ?= 1GiB
 suites: test-deps
 	cd web && npm test --silent
 	$(CARGO) test --locked --workspace --no-fail-fast

@@ -1,6 +1,7 @@
 //! Long-running child processes. A service dies when it is dropped, and when this process dies by any means.
 
 use std::{
+    env,
     fs::File,
     io,
     os::unix::process::CommandExt,
@@ -92,9 +93,11 @@ impl Drop for Services {
 }
 
 /// A command that sees none of the user's environment, whose proxies and `ETCD_*` settings would mislead it.
+/// Only the settings of Go's garbage collector pass.
 pub(crate) fn command(program: impl AsRef<Path>) -> Command {
     let mut command = Command::new(program.as_ref());
     command.env_clear().env("PATH", system_path());
+    command.envs(env::vars_os().filter(|(name, _)| name == "GOGC" || name == "GOMEMLIMIT"));
     command
 }
 
