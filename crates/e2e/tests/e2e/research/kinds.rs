@@ -139,7 +139,7 @@ async fn training_waits_for_a_member_to_serve_its_kind(scene: &Scene) -> Result<
         // It has no end of its own, but for its time limit.
         let ended = shown(scene, &job, "Failed").await?;
         assert_eq!((ended.text("/reason"), ended.text("/cluster")), ("DeadlineExceeded", member.name.as_str()));
-        scene.until_empty(member).await?;
+        assert!(member.find(&job).await?.is_none() && scene.pods(&job).await?.is_empty());
         let free = scene.submit(RayCluster.job("free", &scene.pod("any"))).await?;
         assert_eq!(free["spec"]["managedBy"], MANAGED_BY_MULTIKUEUE);
         scene.running(&free, 3).await.map(drop)
