@@ -87,9 +87,11 @@ pub(crate) fn read(queue: &Queue, framework: Framework, raw: &Raw) -> Result<Rea
         status: status_of(object["status"].take()),
     };
     let is_kueues = !is_copied && queue.ledger.kueue_is_installed();
+    // A RayJob's cluster inherits its annotations, and so an admission that is not its own.
+    let is_admitted = metadata.admission().is_some_and(|admission| admission.uid == raw.uid());
     let stage = match () {
         _ if manager == Manager::Other => Stage::Foreign,
-        _ if (is_kueues || !framework.needs_room(&object)) && !metadata.is_admitted() => Stage::Foreign,
+        _ if (is_kueues || !framework.needs_room(&object)) && !is_admitted => Stage::Foreign,
         _ if framework.outcome(&job.status, Some(&job.standing)).is_some() => Stage::Finished,
         // Its operator runs it already, so it is charged and not stopped.
         _ if !is_copied && !job.is_suspended => Stage::Direct,
