@@ -42,7 +42,8 @@ export default async function setUp(): Promise<() => Promise<void>> {
     await kubectl("get node hub-node-1 --context hub");
     if (!(await hasControllers())) {
       await install();
-      await start("roadstead", ["--components=queue,schedules,bastion,labs", "--labs-parts=controllers"]);
+      // The labs API is there only to make the key that the shell server waits for.
+      await start("roadstead", ["--components=queue,schedules,bastion,labs", "--labs-parts=controllers,api"]);
       await addMembers();
       await seed();
     }
