@@ -113,12 +113,8 @@ impl Records {
 
     /// Every total that counts, with the name of the record that holds it.
     pub(crate) fn totals(&self) -> impl Iterator<Item = (&str, &Totals)> {
-        let is_folded = |totals: &Totals| match totals.period.parse() {
-            Ok(day @ Period::Day(_)) => self.has(&day.month().to_string()),
-            _ => false,
-        };
         let sealed = self.readable.iter().filter_map(|(name, record)| Some((name.as_str(), record.totals.as_ref()?)));
-        sealed.filter(move |(_, totals)| !is_folded(totals)).chain(self.in_journal().map(|totals| (JOURNAL, totals)))
+        sealed.filter(|(_, totals)| !self.is_folded(totals)).chain(self.in_journal().map(|totals| (JOURNAL, totals)))
     }
 
     fn in_journal(&self) -> impl Iterator<Item = &Totals> {
@@ -126,8 +122,14 @@ impl Records {
         open.chain(self.unsealed().map(|(_, totals)| totals))
     }
 
+    /// The closed days that no record holds yet. An old one's own record may be folded before the journal drops it.
     fn unsealed(&self) -> impl Iterator<Item = (&String, &Totals)> {
-        self.journal().into_iter().flat_map(|journal| &journal.closed).filter(|(name, _)| !self.has(name))
+        let closed = self.journal().into_iter().flat_map(|journal| &journal.closed);
+        closed.filter(|(name, totals)| !self.has(name) && !self.is_folded(totals))
+    }
+
+    fn is_folded(&self, totals: &Totals) -> bool {
+        matches!(totals.period.parse(), Ok(day @ Period::Day(_)) if self.has(&day.month().to_string()))
     }
 
     /// The records to create for the closed days.

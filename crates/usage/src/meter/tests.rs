@@ -280,12 +280,24 @@ fn reserved_room_is_idle_while_it_is_held_and_nothing_that_joined_uses_it() {
 fn years_of_use_leave_few_records() {
     let (mut hub, mut meter, days) = (Hub::default(), meter(), 3 * 365);
     show(&mut meter, pod("a", MIDNIGHT, End::Open), MIDNIGHT);
-    for day in 1..=days {
+    for day in 0..=days {
         hub.turn(&mut meter, MIDNIGHT + day * DAY + 100 + SETTLING);
     }
     assert_eq!(hub.total(), length(&(0..days * DAY + 100)));
     let names = Vec::from_iter(hub.records.all().keys());
     assert_eq!((names.len(), names[22].as_str(), names[23].as_str()), (23 + 409 + 1, "2028-11", "2028-12-01"));
+}
+
+#[test]
+fn a_day_that_is_closed_and_folded_at_once_counts_once() {
+    let (mut hub, mut meter) = (Hub::default(), meter());
+    for (start, id) in [(MIDNIGHT, "a"), (MIDNIGHT + 500 * DAY, "b"), (MIDNIGHT + 500 * DAY + 100, "c")] {
+        let before = hub.total();
+        show(&mut meter, pod(id, start, End::At(start + 10)), start);
+        hub.turn(&mut meter, start + 100);
+        assert_eq!(hub.total(), before + 10);
+    }
+    assert_eq!(Vec::from_iter(hub.records.all().keys()), ["2027-01", JOURNAL]);
 }
 
 #[test]
