@@ -24,7 +24,7 @@ impl Console {
     ) -> Result<Vec<T>> {
         self.gate.require(user, Action::new("list", resource).in_namespace(namespace)).await?;
         let path = on_behalf(user, &resource.collection_path(namespace)?, options)?;
-        Ok(self.live().get_json::<roadstead_api::List<T>>(&path).await.map_err(trouble)?.items)
+        Ok(Box::pin(self.live().get_json::<roadstead_api::List<T>>(&path)).await.map_err(trouble)?.items)
     }
 
     pub(crate) async fn live_get<T: DeserializeOwned>(

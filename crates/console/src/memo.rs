@@ -28,7 +28,12 @@ impl<K: Eq + Hash, V: Clone> Memo<K, V> {
     }
 
     /// The answer for `key`, from `work` if there is none. A failure is not kept.
-    pub async fn get<E>(&self, key: K, work: impl Future<Output = Result<V, E>>) -> Result<V, E> {
+    pub fn get<E>(&self, key: K, work: impl Future<Output = Result<V, E>>) -> impl Future<Output = Result<V, E>> {
+        // Each layer below keeps a copy of its future, and memos nest: unboxed, that overflows a worker's stack.
+        self.fill(key, Box::pin(work))
+    }
+
+    async fn fill<E>(&self, key: K, work: impl Future<Output = Result<V, E>>) -> Result<V, E> {
         let slot = self.slot(key);
         let timed = async {
             let began = Instant::now();
