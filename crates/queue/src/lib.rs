@@ -72,6 +72,8 @@ pub struct Options {
     pub start_timeout: Duration,
     /// How long a job is held after its first failed start.
     pub requeue_backoff: Duration,
+    /// What the hub is called on the pods that it offloads, if not its id. Their use is recorded with that of jobs.
+    pub source_name: Option<String>,
 }
 
 /// What the queue shares with the rest of the process.
@@ -137,7 +139,7 @@ impl Queue {
     ) -> Result<Arc<Queue>> {
         let Context { fleet, ledger, events, fence, authority } = context;
         // At once, so that it shares the ledger's first list of pods.
-        let usage = Usage::start(fleet.clone(), shutdown);
+        let usage = Usage::start(fleet.clone(), options.source_name.as_deref(), shutdown);
         let kinds = Kind::served_by(fleet.hub_connection()).await?;
         let queue = Arc::new_cyclic(|queue| Queue {
             options,

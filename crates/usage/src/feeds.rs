@@ -73,7 +73,7 @@ struct Pods {
 impl Subscriber for Pods {
     fn apply(&self, pod: &Raw) {
         let (Some(usage), cluster, now) = (self.usage.upgrade(), self.cluster.as_str(), now()) else { return };
-        match Span::read(pod, cluster, usage.fleet.hub_id(), now) {
+        match Span::read(pod, cluster, &usage.maker, now) {
             Some(span) => usage.meter.lock().see_pod(cluster, pod.key(), span, usage.jobs.get().map(Box::as_ref), now),
             None => usage.meter.lock().lose_pod(cluster, pod.key(), true, now),
         }

@@ -35,7 +35,7 @@ use roadstead_fleet::Fleet;
 use roadstead_runtime::{Resource, Rights, Scope, Shutdown, Store, Watch};
 
 use crate::feeds::Feeds;
-use crate::meter::Meter;
+use crate::meter::{Maker, Meter};
 use crate::records::Records;
 pub use crate::report::{Query, Reading};
 
@@ -76,6 +76,7 @@ pub struct Terms {
 /// The running account of what the fleet uses.
 pub struct Usage {
     fleet: Arc<Fleet>,
+    maker: Maker,
     jobs: OnceLock<Box<Jobs>>,
     meter: Mutex<Meter>,
     feeds: Feeds,
@@ -85,11 +86,15 @@ pub struct Usage {
 
 impl Usage {
     /// Starts to watch the fleet. Nothing is counted before [`attach`](Self::attach), nor written unless leading.
-    pub fn start(fleet: Arc<Fleet>, shutdown: &Shutdown) -> Arc<Self> {
+    ///
+    /// `source_name` is what the hub is called on the pods that it offloads, if not its id.
+    pub fn start(fleet: Arc<Fleet>, source_name: Option<&str>, shutdown: &Shutdown) -> Arc<Self> {
+        let hub_id = fleet.hub_id().to_owned();
+        let maker = Maker { source_name: source_name.unwrap_or(&hub_id).to_owned(), hub_id };
         let records = Store::new(|_| {});
         let records_watch = fleet.hub_watches().subscribe(Scope::all(Resource::of::<UsageRecord>()), records.clone());
         let (jobs, meter, feeds) = Default::default();
-        let usage = Arc::new(Self { fleet, jobs, meter, feeds, records, records_watch });
+        let usage = Arc::new(Self { fleet, maker, jobs, meter, feeds, records, records_watch });
         feeds::start(&usage);
         shutdown.spawn(keeper::run(usage.clone(), shutdown.clone()));
         usage

@@ -96,7 +96,8 @@ pub(super) async fn start(process: &Process) -> Result<Running> {
     let (fleet, ledger, authority) = (process.fleet().await?, process.ledger().await?, process.authority().await?);
     let context = Context { fleet, ledger, events: events.clone(), fence: fence.clone(), authority };
     let Settings { start_timeout, requeue_backoff, .. } = settings.queue;
-    let options = Options { namespace: namespace.clone(), start_timeout, requeue_backoff };
+    let source_name = settings.offload.cluster_name.clone().filter(|name| !name.is_empty());
+    let options = Options { namespace: namespace.clone(), start_timeout, requeue_backoff, source_name };
     let queue = Queue::start(context, options, metrics, shutdown).await?;
     let watched = queue.clone();
     let (hub, watches) = (process.hub.fenced(fence.clone()), process.watches.clone());

@@ -17,7 +17,7 @@ use roadstead_planner::Labels;
 use roadstead_runtime::ObjectKey;
 
 pub(crate) use self::room::Room;
-pub(crate) use self::span::Span;
+pub(crate) use self::span::{Maker, Span};
 use crate::Jobs;
 use crate::days::{by_day, length, overlap};
 use crate::records::Marks;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use jiff::Timestamp;
-use roadstead_api::admiralty::keys::{PARENT_UID_LABEL, PROXY_SCHEDULER};
+use roadstead_api::admiralty::keys::{PARENT_CLUSTER_LABEL, PARENT_UID_LABEL, PROXY_SCHEDULER};
 use roadstead_api::names::{
     APPWRAPPER_LABEL, ATTEMPT_LABEL, HUB, HUB_LABEL, JOB_UID_LABEL, LAB_POD_LABEL, MCAD_APPWRAPPER_LABEL,
     PLACEHOLDER_LABEL, POD_SET_LABEL, RESERVATION_LABEL, VIRTUAL_NODE_PREFIX,
@@ -20,6 +20,13 @@ use crate::{JobPod, JobRef, Jobs, Terms};
 /// The most that a cluster's clock is believed to be ahead of ours, in seconds.
 const SKEW: i64 = 300;
 
+/// How this hub marks what it makes.
+pub(crate) struct Maker {
+    pub(crate) hub_id: String,
+    /// On the delegates of offloaded pods.
+    pub(crate) source_name: String,
+}
+
 /// The life of a pod that is, or may prove to be, charged to somebody.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Span {
@@ -29,7 +36,7 @@ pub(crate) struct Span {
     pub(super) start: i64,
     pub(super) end: End,
     pub(super) requests: Resources,
-    /// The cluster that runs it. A proxy's is not the one that holds the object.
+    /// The cluster that runs it, or a proxy's virtual node.
     pub(super) cluster: String,
     /// Absent while nobody is known to pay.
     pub(super) charge: Option<(Kind, Terms)>,
@@ -49,13 +56,23 @@ pub(super) enum End {
 
 impl Span {
     /// Reads a pod of the cluster `site`. It is `None` if the pod has not started, or cannot be any concern of ours.
-    pub(crate) fn read(raw: &Raw, site: &str, hub_id: &str, now: i64) -> Option<Self> {
+    pub(crate) fn read(raw: &Raw, site: &str, maker: &Maker, now: i64) -> Option<Self> {
         let Pod { metadata, spec, status } = raw.parse().ok()?;
         let start = status.start_time?.as_second();
         let is_proxy = spec.scheduler_name == PROXY_SCHEDULER;
-        let is_ours = metadata.labels.get(HUB_LABEL).map_or(site == HUB, |hub| hub == hub_id);
-        // An offloaded pod is counted by its proxy, which also exists where the target is no member.
-        if metadata.is_delegate() || (is_proxy && site != HUB) {
+        let is_ours = metadata.labels.get(HUB_LABEL).map_or(site == HUB, |hub| *hub == maker.hub_id);
+        // In the fleet an offloaded pod is counted by its delegate. Elsewhere only its proxy can be seen.
+        let is_delegate = metadata.is_delegate();
+        let is_of_the_fleet = |node: &String| node.starts_with(VIRTUAL_NODE_PREFIX);
+        let is_offloaded = match is_proxy {
+            true => site == HUB && !is_of_the_fleet(&spec.node_name),
+            false => {
+                is_delegate
+                    && metadata.labels.get(PARENT_CLUSTER_LABEL) == Some(&maker.source_name)
+                    && metadata.annotations.target.as_ref().is_some_and(is_of_the_fleet)
+            }
+        };
+        if (is_proxy || is_delegate) && !is_offloaded {
             return None;
         }
         let mut requests = spec.requests();
@@ -64,7 +81,7 @@ impl Span {
         let terms = Terms { reservation: label(RESERVATION_LABEL).cloned(), ..Terms::default() };
         let is_managed = [HUB_LABEL, JOB_UID_LABEL].into_iter().any(|key| label(key).is_some());
         let charge = match label(LAB_POD_LABEL).map(String::as_str) {
-            _ if is_proxy => Some((Kind::Offloaded, Terms::default())),
+            _ if is_offloaded => Some((Kind::Offloaded, Terms::default())),
             // Its room is counted as idle.
             _ if label(PLACEHOLDER_LABEL).is_some() && metadata.annotations.slot.is_some() => None,
             Some("machine") if is_ours => Some((Kind::Class, Terms { user: class(&metadata.labels), ..terms })),
@@ -76,7 +93,6 @@ impl Span {
             _ => None,
         };
         let job = metadata.job();
-        let target = spec.node_name.strip_prefix(VIRTUAL_NODE_PREFIX).unwrap_or(&spec.node_name);
         let uid = raw.uid();
         (charge.is_some() || job.is_some()).then(|| Self {
             id: uid[uid.floor_char_boundary(uid.len().saturating_sub(12))..].to_owned(),
@@ -84,7 +100,7 @@ impl Span {
             start,
             end: status.end(start, metadata.deletion_timestamp, now),
             requests,
-            cluster: if is_proxy { target } else { site }.to_owned(),
+            cluster: if is_proxy { spec.node_name } else { site.to_owned() },
             charge,
             job,
         })
@@ -145,6 +161,8 @@ struct Metadata {
 struct Annotations {
     #[serde(rename = "roadstead.dev/slot")]
     slot: Option<String>,
+    #[serde(rename = "roadstead.dev/target")]
+    target: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -216,12 +234,14 @@ impl Status {
         if !self.container_statuses.is_empty() && self.container_statuses.iter().all(|it| finished(it).is_some()) {
             return End::At(latest(ends.max()));
         }
-        End::After(latest(ends.chain(self.conditions.iter().filter_map(|it| it.last_transition_time)).max()))
+        let last_sign = latest(ends.chain(self.conditions.iter().filter_map(|it| it.last_transition_time)).max());
+        End::After(deletion.map_or(last_sign, |due| due.as_second().min(last_sign)))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use roadstead_api::admiralty::keys::TARGET_ANNOTATION;
     use roadstead_api::hobbyfarm::names::EVENT_LABEL;
     use roadstead_api::names::SLOT_ANNOTATION;
     use serde_json::{Value, json};
@@ -232,7 +252,7 @@ mod tests {
     fn read(site: &str, mut metadata: Value, spec: Value, mut status: Value) -> Option<Span> {
         (metadata["uid"], status["startTime"]) = (json!("0f0e-0123456789ab"), json!(timestamp(100)));
         let raw = Raw::from_object(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap();
-        Span::read(&raw, site, "us", 1000)
+        Span::read(&raw, site, &Maker { hub_id: "us".to_owned(), source_name: "we".to_owned() }, 1000)
     }
 
     #[test]
@@ -241,6 +261,10 @@ mod tests {
         let gpu = || json!({"containers": [{"resources": {"requests": {"nvidia.com/gpu": "1"}}}]});
         let proxy = |node| json!({"schedulerName": PROXY_SCHEDULER, "nodeName": node});
         let machine = |hub| labels(json!({LAB_POD_LABEL: "machine", EVENT_LABEL: "intro", HUB_LABEL: hub}));
+        let delegate = |source, target| {
+            let labels = json!({PARENT_UID_LABEL: "p", PARENT_CLUSTER_LABEL: source});
+            json!({"labels": labels, "annotations": {TARGET_ANNOTATION: target}})
+        };
         let placeholder = json!({"labels": {PLACEHOLDER_LABEL: "us"}, "annotations": {SLOT_ANNOTATION: "cpu=1"}});
         let disguised = json!({"labels": {PARENT_UID_LABEL: "p"}, "ownerReferences": [{"kind": "Job", "uid": "j"}]});
         for (site, metadata, spec, expected) in [
@@ -249,10 +273,12 @@ mod tests {
             ("east", json!({}), gpu(), "unqueued  east"),
             ("east", labels(json!({JOB_UID_LABEL: "of another hub"})), gpu(), ""),
             (HUB, placeholder, gpu(), ""),
-            (HUB, json!({}), proxy("roadstead-east"), "offloaded  east"),
+            (HUB, json!({}), proxy("roadstead-east"), ""),
             (HUB, json!({}), proxy("admiralty-lab-far"), "offloaded  admiralty-lab-far"),
-            ("east", json!({}), proxy("roadstead-west"), ""),
-            ("east", labels(json!({PARENT_UID_LABEL: "p"})), gpu(), ""),
+            ("east", json!({}), proxy("admiralty-west"), ""),
+            ("east", delegate("we", "roadstead-east"), gpu(), "offloaded  east"),
+            ("east", delegate("we", "admiralty-east"), gpu(), ""),
+            ("east", delegate("they", "roadstead-east"), gpu(), ""),
             (HUB, disguised, gpu(), "unqueued  hub"),
             ("east", machine("us"), json!({}), "class class:intro east"),
             ("east", machine("them"), gpu(), ""),
@@ -278,6 +304,7 @@ mod tests {
             (Some(130), json!({"phase": "Running"}), End::Due(130)),
             (Some(130), failed(json!([ended(160), ended(150)])), End::At(160)),
             (None, failed(json!([ended(150), lost])), End::After(170)),
+            (Some(130), failed(json!([lost])), End::After(130)),
             (None, failed(json!([ended(9_999_999)])), End::At(1000 + SKEW)),
             (None, json!({"phase": "Failed"}), End::After(100)),
         ] {

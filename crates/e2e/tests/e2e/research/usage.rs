@@ -51,6 +51,7 @@ async fn usage_matches_pod_lifetimes_across_leaders(scene: &Scene) -> Result<()>
     let far = scene.job("far").pods(2).cpu("2").on_cluster(&member.name).spec(json!({"backoffLimit": 0}));
     let far = scene.start(far, 2).await?;
     let web = scene.in_phase(&offloaded(scene, &scene.namespace, scene.pod("web").cpu("3")).await?, "Running").await?;
+    let target = web.node().replace("roadstead-", "offloaded ");
     come_and_go(scene, "before-the-freeze").await?;
 
     first.signal(Signal::SIGSTOP)?;
@@ -79,8 +80,10 @@ async fn usage_matches_pod_lifetimes_across_leaders(scene: &Scene) -> Result<()>
     until_no_pods(scene).await?;
     let lived = eventually("the witness has seen every end", async || witness.cpu_seconds()).await?;
     let agrees = async || {
-        let reported: f64 = seconds(hub, scene, "group", "cpu").await?.values().sum();
-        ensure!((reported - lived).abs() <= lived / 100.0, "{reported} CPU-seconds are reported, and {lived} lived");
+        let parts = seconds(hub, scene, "kind,cluster", "cpu").await?;
+        let reported: f64 = parts.values().sum();
+        ensure!((reported - lived).abs() <= lived / 100.0, "{lived} CPU-seconds were lived, but it says {parts:?}");
+        ensure!(parts.keys().eq(["job hub", "job member-1", &target]), "{parts:?}");
         Ok(reported)
     };
     eventually("the report agrees with the witness", &agrees).await?;
@@ -89,8 +92,6 @@ async fn usage_matches_pod_lifetimes_across_leaders(scene: &Scene) -> Result<()>
     third.stop().await?;
     let fourth = replica().await?;
     println!("usage: {} CPU-seconds are recorded, and {lived} lived", eventually("the records agree", &agrees).await?);
-    let places = seconds(hub, scene, "kind,cluster", "cpu").await?;
-    ensure!(places.keys().eq(["job hub", "job member-1", "offloaded member-1"]), "{places:?}");
     fourth.stop().await
 }
 
@@ -165,7 +166,7 @@ async fn usage_covers_classes_idle_room_and_unqueued_gpus(scene: &Scene) -> Resu
     eventually("the report has caught up", async || {
         let (least, used, most) = (booked(), seconds(hub, scene, "kind,user,flavor", "cpu").await?, booked());
         ensure!(used.keys().eq(["class class:intro any", "idle class:intro any", "unqueued"]), "{used:?}");
-        let [class, idle, _] = [0, 1, 2].map(|index| *used.values().nth(index).unwrap());
+        let (class, idle) = (used["class class:intro any"], used["idle class:intro any"]);
         ensure!(class == 2.0 * lifetime(&machine)? && (least..=most).contains(&(class + idle)), "{used:?} of {least}");
         Ok(())
     })
@@ -205,8 +206,10 @@ struct Witness(Mutex<HashMap<String, Object>>);
 
 impl Subscriber for Witness {
     fn apply(&self, raw: &Raw) {
-        let pod: Object = raw.parse().unwrap();
-        if pod.node().starts_with(raw.namespace()) && pod["status"]["startTime"].is_string() {
+        if let Ok(pod) = raw.parse::<Object>()
+            && pod.node().starts_with(raw.namespace())
+            && pod["status"]["startTime"].is_string()
+        {
             self.0.lock().insert(raw.uid().to_owned(), pod);
         }
     }
