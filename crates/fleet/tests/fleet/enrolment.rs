@@ -49,6 +49,8 @@ pub async fn the_account_can_do_what_it_needs_and_no_more(world: &World) {
         ("create", "", "pods", "eviction", true),
         ("create", "", "pods", "exec", true),
         ("create", "", "persistentvolumeclaims", "", true),
+        ("watch", "", "persistentvolumes", "", true),
+        ("create", "", "serviceaccounts", "", false),
         ("create", "networking.k8s.io", "networkpolicies", "", true),
         ("delete", "networking.k8s.io", "networkpolicies", "", false),
         ("list", "", "secrets", "", false),

@@ -38,7 +38,8 @@ async fn group_add_gives_people_all_they_need_in_one_namespace(scene: &Scene) ->
     until_active(hub, &group).await?;
     let job = ada.create(scene.plain_job("train").in_namespace(&group).cpu("2")).await?;
     scene.waiting(&job, "NeverFitsQuota").await?;
-    ensure!(ask("why train").await?.contains("cpu is short"), "`why` gives no figures");
+    let why = ask("why train").await?;
+    ensure!(why.contains("never has more than 1"), "{why}");
 
     let again = add(hub, &group, "--cpu 2 --user bo").await?;
     ensure!(
@@ -47,6 +48,12 @@ async fn group_add_gives_people_all_they_need_in_one_namespace(scene: &Scene) ->
     );
     scene.running(&job, 1).await?;
     ensure!(ask("jobs").await?.contains("train"), "`jobs` does not list it");
+    eventually("`usage` shows the group", async || {
+        let usage = ask("usage --by group -o csv").await?;
+        ensure!(usage.contains(&group), "{usage}");
+        Ok(())
+    })
+    .await?;
 
     let asked = [
         ("create", "batch", "jobs", &*group, true),
