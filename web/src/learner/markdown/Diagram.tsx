@@ -4,6 +4,7 @@ import { encode } from "../../api/labs-wire";
 import { useAsync } from "../../lib/async";
 import { Loading, Notice } from "../../ui";
 import { Code } from "./Code";
+import { withoutHandlers } from "./parse";
 
 let drawn = 0;
 
@@ -14,7 +15,7 @@ async function draw(text: string): Promise<{ src: string; width?: number }> {
   // It lays a diagram out within the page first, so the text may not bring settings or styles of its own.
   const secure = [...Object.keys(fixed), "secure", "maxTextSize", "maxEdges", "themeVariables", "altFontFamily"];
   mermaid.initialize({ ...fixed, secure, theme: "neutral", startOnLoad: false, suppressErrorRendering: true });
-  const { svg } = await mermaid.render(`diagram-${++drawn}`, text);
+  const { svg } = await mermaid.render(`diagram-${++drawn}`, withoutHandlers(text, "#lt;"));
   const width = /viewBox="\S+ \S+ ([\d.]+)/.exec(svg)?.[1];
   // It is written as HTML, and read as XML.
   const xml = svg.replaceAll("&nbsp;", "&#160;").replaceAll("<br>", "<br/>");

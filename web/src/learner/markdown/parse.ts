@@ -91,10 +91,21 @@ function parseWithin(text: string, context: Context, depth: number): Piece[] {
 
 /** Any other tag is shown as it was typed, which is what `<YOUR NAME>` means. Comments are dropped. */
 function knownTagsOnly(html: string): string {
-  return html.replace(/<!--[^]*?(?:-->|$)|<\/?([^\s/<>]*)/g, (found, name: string | undefined) => {
-    if (name === undefined) return "";
-    return TAGS.includes(name.toLowerCase()) ? found : `&lt;${found.slice(1)}`;
-  });
+  return withoutHandlers(html, "&lt;").replace(
+    /<!--[^]*?(?:-->|$)|<\/?([^\s/<>]*)/g,
+    (found, name: string | undefined) => {
+      if (name === undefined) return "";
+      return TAGS.includes(name.toLowerCase()) ? found : `&lt;${found.slice(1)}`;
+    },
+  );
+}
+
+/**
+ * Makes text of tags that have an event handler, by writing their `<` as `escape`. The sanitiser would drop the handler,
+ * but Chromium reports a breach of the Content-Security-Policy as soon as one is parsed.
+ */
+export function withoutHandlers(text: string, escape: string): string {
+  return text.replace(/<[a-z][^<>]*/gi, (tag) => (/[\s/"']on\w+\s*=/i.test(tag) ? escape + tag.slice(1) : tag));
 }
 
 function attributesOf(element: Element, { fill }: Context): Record<string, string> {

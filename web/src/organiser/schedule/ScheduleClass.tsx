@@ -70,7 +70,10 @@ function Form({ id, catalog, opened }: { id: string | undefined; catalog: Catalo
   const edited = changes(fieldsOf(opened, catalog), fieldsOf(draft, catalog));
   const fields = id ? edited : fieldsOf(draft, catalog);
   useLeaveGuard(Object.keys(edited).length > 0);
+  // A refusal is about the form as it was then.
+  const [sent, setSent] = useState<Draft>();
   const save = useAction(async () => {
+    setSent(draft);
     if (lacking(draft)) throw new Error(lacking(draft));
     const saved = await saveEvent(id, fields);
     toast(id ? "The class is saved." : "The class is scheduled. Hand out its code.");
@@ -105,7 +108,7 @@ function Form({ id, catalog, opened }: { id: string | undefined; catalog: Catalo
       </div>
       <Card title="Does it fit?" class="class-fit">
         <FitCheck id={id} fields={fields} {...parts} onMove={(start) => setDraft(startingAt(draft, start))} />
-        {save.error && (
+        {save.error && sent === draft && (
           <Notice tone="danger" title="Not saved">
             <Phrase text={save.error.message} />
           </Notice>
