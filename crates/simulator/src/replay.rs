@@ -127,7 +127,7 @@ impl Replay<'_> {
                 ..Demand::default()
             };
             let (key, stretch) = (key(index), limit.filter(|_| demand.never_borrows).unwrap_or(logged.run_time));
-            let author = logged.owner.user.map(|number| format!("user-{number}").into());
+            let author = self.setup.author(logged.owner);
             let job = Job {
                 queue: Some(queue.into()),
                 author,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use roadstead_planner::{
     Backfill, Cluster, ClusterQueue, Flavor, FlavorQuota, LabelSelector, LocalQueue, Node, Options, PODS, Planner,
-    QueueingStrategy, QuotaConfig, ResourceGroup, Resources, Time, Window,
+    QueueingStrategy, QuotaConfig, ResourceGroup, Resources, Time, UserName, UserPolicy, Window,
 };
 
 use crate::Owner;
@@ -147,6 +147,12 @@ impl Setup {
         let local = quota.local_queues.get(&(namespace.to_owned(), queue.to_owned()))?;
         let policy = quota.cluster_queues.get(&local.cluster_queue)?.time;
         policy.default_time_limit.into_iter().chain(policy.max_time_limit).min()
+    }
+
+    /// A job's author, if any queue has a use for it. The planner has less to do while like jobs share a group.
+    pub(crate) fn author(&self, owner: Owner) -> Option<UserName> {
+        let matters = self.quota.as_ref()?.cluster_queues.values().any(|queue| queue.users != UserPolicy::default());
+        owner.user.filter(|_| matters).map(|number| format!("user-{number}").into())
     }
 
     /// The quota as the planner is given it. The machine is of one kind and a log has no namespaces, so whatever

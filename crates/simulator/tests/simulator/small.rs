@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use roadstead_planner::{Time, Window};
+use roadstead_planner::{ClusterQueue, FlavorQuota, LocalQueue, QuotaConfig, ResourceGroup, Resources, Time, Window};
 use roadstead_simulator::{Booking, Policy, Setup, SetupError, Trace, Windows};
 
 use crate::{class, replay};
@@ -170,5 +170,25 @@ fn the_largest_values_overflow_nothing() -> Result<()> {
         let report = replay(&trace, &Setup { processors: u32::MAX, ..machine(policy) })?;
         assert_eq!((report.jobs, report.max_wait), (3, 2e10), "{policy}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_cap_holds_for_each_user_of_the_log() -> Result<()> {
+    let flavor = FlavorQuota { name: "any".into(), nominal: Resources::parse([("cpu", "10")])?, ..Default::default() };
+    let resource_groups = vec![ResourceGroup { covered_resources: vec!["cpu".into()], flavors: vec![flavor] }];
+    let mut queue = ClusterQueue { resource_groups, ..ClusterQueue::default() };
+    queue.users.cap = "jobs=1".parse()?;
+    let door = LocalQueue { cluster_queue: "q".into(), ..LocalQueue::default() };
+    let quota = QuotaConfig {
+        flavors: [("any".into(), Default::default())].into(),
+        cluster_queues: [("q".into(), queue)].into(),
+        local_queues: [(("default".into(), "default".into()), door)].into(),
+        ..QuotaConfig::default()
+    };
+    let mut trace = trace(&[[0, 100, 1, 100]; 3])?;
+    trace.jobs[2].owner.user = Some(2);
+    let report = replay(&trace, &Setup { quota: Some(quota), ..machine(Policy::BestEffort) })?;
+    assert_eq!((report.jobs, report.max_wait), (3, 100.0));
     Ok(())
 }

@@ -214,3 +214,14 @@ fn a_namespace_cannot_reserve_past_its_resource_quota() {
     assert_eq!(world.reserve(reservation("class", pods(3, "1"), &[(60, 120)])), "NoRoom");
     assert_eq!(world.reserve(reservation("class", pods(2, "1"), &[(60, 120)])), "n*2");
 }
+
+#[test]
+fn work_in_a_window_counts_against_no_cap_and_is_not_unqueued() {
+    let mut world = class();
+    let config = world.quota().clone().edit("q", |queue| queue.users.cap = UserCap(resources("1")));
+    world.set_quota(config);
+    assert_eq!(world.skip_to(60).run([member("a", "2"), member("b", "1")]), "a b");
+    assert_eq!(world.users_of("q", world.now), []);
+    world.put_pod(&hub(), Pod { reservation: Some("class".into()), ..pod("plain", "n", "a.io/gpu=1") });
+    assert_eq!(world.unqueued_use(), []);
+}
