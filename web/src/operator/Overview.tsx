@@ -19,7 +19,7 @@ import { withQuery } from "../lib/paths";
 import { amountOf, describeAmount, formatAmount, resourceName, resourcesIn } from "../lib/quantity";
 import { sortBy } from "../lib/sort";
 import { Badge, Card, Empty, Link, Loaded, Notice, Page, Phrase, Stat, Table, type Column } from "../ui";
-import { USES } from "./calendar/rows";
+import { titleOf, USES } from "./calendar/rows";
 import { NoClusters } from "./Clusters";
 import { ExpectedStart, Gist, JobName, jobPath } from "./jobs/job";
 import { ADMITTED } from "./jobs/states";
@@ -183,24 +183,21 @@ function ClusterTable({ clusters }: { clusters: Cluster[] }): VNode {
 
 function Booked({ calendar: { clusters, reservations } }: { calendar: Calendar }): VNode {
   const windows = clusters.flatMap(({ metadata, windows = [] }) =>
-    windows.map((window) => ({ ...window, cluster: metadata.name })),
+    windows.map((window) => {
+      const { owner, purpose = "Work" } = reservations.find(({ uid }) => uid === window.uid) ?? {};
+      return { ...window, owner, purpose, cluster: metadata.name };
+    }),
   );
   const columns: Column<(typeof windows)[number]>[] = [
     {
       title: "Name",
-      cell: ({ name, cluster }) => (
-        <TwoLines note={`on ${cluster}`}>
-          <strong>{name}</strong>
+      cell: (window) => (
+        <TwoLines note={`on ${window.cluster}`}>
+          <strong>{titleOf(window)}</strong>
         </TwoLines>
       ),
     },
-    {
-      title: "For",
-      cell: ({ uid }) => {
-        const purpose = reservations.find((reservation) => reservation.uid === uid)?.purpose ?? "Work";
-        return <Badge tone={USES[purpose].tone}>{purpose}</Badge>;
-      },
-    },
+    { title: "For", cell: ({ purpose }) => <Badge tone={USES[purpose].tone}>{purpose}</Badge> },
     { title: "When", align: "end", cell: ({ start, end }) => formatSpan(start, end) },
   ];
   const rows = sortBy(windows, ({ start }) => Date.parse(start)).slice(0, SHOWN);

@@ -86,7 +86,7 @@ const pages = new Map<Route, unknown>();
 function LazyPage({ route, params }: { route: Route; params: Params }): VNode {
   const { error } = useAsync(useCallback(async () => pages.set(route, await route.load()), [route]));
   const thrown: unknown = useErrorBoundary()[0];
-  const failure = thrown ? toError(thrown) : error;
+  const failure = thrown ? toError(thrown) : error && new Error("The server cannot be reached, or has been upgraded.");
   // An import that failed, as after an upgrade, is tried again only by a new document.
   if (failure) return <Failure error={failure} onRetry={reload} />;
   const Shown = pages.get(route) as ((params: Params) => VNode) | undefined;

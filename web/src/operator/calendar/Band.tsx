@@ -50,7 +50,7 @@ export function Band({ span, slices, resource, capacity, onPick }: BandProps): V
     <div
       class="band"
       role="img"
-      aria-label={`Between ${formatAmount(resource, least)} and ${describeAmount(resource, most)} free`}
+      aria-label={`${least < most ? `${formatAmount(resource, least)} to ` : ""}${describeAmount(resource, most)} free`}
       data-bookable={Boolean(onPick)}
       onPointerDown={press}
       onPointerMove={move}

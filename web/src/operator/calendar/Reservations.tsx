@@ -26,8 +26,8 @@ import {
   type Tone,
 } from "../../ui";
 import { NONE, sentence, TwoLines } from "../parts";
-import { useRights } from "../scope";
-import { USES } from "./rows";
+import { fullName, useRights } from "../scope";
+import { titleOf, USES } from "./rows";
 
 const PHASE_TONES: Record<Reservation["phase"], Tone> = {
   Pending: "warn",
@@ -61,11 +61,11 @@ export function Reservations({
   const columns: Column<Reservation>[] = [
     {
       title: "Name",
-      sortKey: ({ name }) => name,
-      cell: ({ name, namespace, uid }) => (
-        <TwoLines note={namespace}>
-          <button type="button" class="text-button" onClick={() => onOpen(uid)}>
-            {name}
+      sortKey: titleOf,
+      cell: (row) => (
+        <TwoLines note={row.namespace}>
+          <button type="button" class="text-button" onClick={() => onOpen(row.uid)}>
+            {titleOf(row)}
           </button>
         </TwoLines>
       ),
@@ -83,7 +83,7 @@ export function Reservations({
     {
       title: "Booked by",
       optional: true,
-      cell: ({ author, owner }) => <TwoLines>{owner ?? (author ? shortName(author) : NONE)}</TwoLines>,
+      cell: ({ author, owner }) => <TwoLines>{author && !owner ? shortName(author) : NONE}</TwoLines>,
     },
   ];
   const empty = (
@@ -133,7 +133,7 @@ export function ReservationDialog({ reservation, window, onClose }: ReservationD
   );
   const room = window && [window.pods && plural(window.pods, "pod"), plural(window.nodes, "node")];
   return (
-    <Dialog title={name} footer={footer} onClose={onClose}>
+    <Dialog title={titleOf(reservation)} footer={footer} onClose={onClose}>
       <div class="row">
         <PurposeBadge reservation={reservation} />
         <Phase reservation={reservation} />
@@ -155,7 +155,7 @@ export function ReservationDialog({ reservation, window, onClose }: ReservationD
           Holds: window && describeRequests(window.requests),
           Room: room?.filter(Boolean).join(" on "),
           Cluster: reservation.cluster,
-          Namespace: namespace,
+          Reservation: fullName(reservation),
           Queue: reservation.queue,
           "Booked by": owner ? <Owner reservation={reservation} owner={owner} /> : reservation.author,
           "To use it": purpose === "Work" && phase !== "Refused" && <code>roadstead submit --reservation {name}</code>,

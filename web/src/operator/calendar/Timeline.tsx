@@ -153,7 +153,7 @@ function ReservationLane({ row, span, width, resource, onOpen }: LanesProps & { 
       <div class="lane-name">
         <button type="button" title={fullName(first)} onClick={() => onOpen(first)}>
           <span class="dot" />
-          <span class="truncate">{first.name}</span>
+          <span class="truncate">{row.title}</span>
           <span class="visually-hidden">
             , {label}, {formatSpan(first.start, first.end)}
           </span>

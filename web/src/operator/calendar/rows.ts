@@ -27,6 +27,7 @@ export interface Slice extends Span {
 
 export interface ReservationRow {
   uid: string;
+  title: string;
   purpose: Purpose;
   /** Those in view, by start. */
   windows: [CalendarWindow, ...CalendarWindow[]];
@@ -42,16 +43,22 @@ export function spanOfWindow({ start, end }: CalendarWindow): Span {
   return { start: Date.parse(start), end: Date.parse(end) };
 }
 
+/** A class or a schedule is known by its own name, and not by the one that it gave its Reservation. */
+export function titleOf({ name, owner }: Pick<Reservation, "name" | "owner">): string {
+  return owner ?? name;
+}
+
 export function reservationRows(cluster: ClusterCalendar, reservations: Reservation[], span: Span): ReservationRow[] {
-  const purposes = new Map(reservations.map(({ uid, purpose }) => [uid, purpose]));
+  const known = new Map(reservations.map((reservation) => [reservation.uid, reservation]));
   const rows = new Map<string, ReservationRow>();
   for (const window of cluster.windows ?? []) {
     if (!overlaps(spanOfWindow(window), span)) continue;
     const { uid, pods } = window;
-    const purpose = purposes.get(uid) ?? (pods === undefined ? "Maintenance" : "Work");
+    const reservation = known.get(uid);
+    const purpose = reservation?.purpose ?? (pods === undefined ? "Maintenance" : "Work");
     const row = rows.get(uid);
     if (row) row.windows.push(window);
-    else rows.set(uid, { uid, purpose, windows: [window] });
+    else rows.set(uid, { uid, title: titleOf(reservation ?? window), purpose, windows: [window] });
   }
   return [...rows.values()];
 }

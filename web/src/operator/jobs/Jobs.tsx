@@ -7,7 +7,7 @@ import { getJobs, type Job, type JobPage } from "../../api/console";
 import { formatNumber, shortName } from "../../lib/format";
 import { useSettled } from "../../lib/hooks";
 import { useLive } from "../../lib/live";
-import { describeRequests } from "../../lib/quantity";
+import { amountOf, describeAmount, resourcesIn } from "../../lib/quantity";
 import { setQuery, usePlace } from "../../lib/router";
 import { distinct } from "../../lib/sort";
 import {
@@ -34,14 +34,14 @@ const COLUMNS: Column<Job>[] = [
   { title: "State", presorted: true, cell: (job) => <StateBadge state={job.state} /> },
   { title: "Progress", cell: (job) => <Gist job={job} /> },
   { title: "Expected start", presorted: true, cell: (job) => <ExpectedStart job={job} /> },
-  { title: "Needs", optional: true, cell: (job) => <span class="muted">{describeRequests(job.requests)}</span> },
-  { title: "Queue", presorted: true, optional: true, cell: (job) => job.clusterQueue ?? job.queue ?? NONE },
-  { title: "Cluster", presorted: true, cell: (job) => job.cluster ?? NONE },
+  { title: "Needs", optional: true, cell: (job) => <Needs requests={job.requests} /> },
+  { title: "Queue", presorted: true, optional: true, cell: (job) => <Short text={job.clusterQueue ?? job.queue} /> },
+  { title: "Cluster", presorted: true, cell: (job) => <Short text={job.cluster} /> },
   {
     title: "Author",
     presorted: true,
     optional: true,
-    cell: ({ author }) => <TwoLines>{author ? <span title={author}>{shortName(author)}</span> : NONE}</TwoLines>,
+    cell: ({ author }) => <Short text={author && shortName(author)} />,
   },
   {
     title: "Submitted",
@@ -103,6 +103,22 @@ export function Jobs(): VNode {
         </Loaded>
       </Tabs>
     </Page>
+  );
+}
+
+/** The scarcest resource, over the rest. */
+function Needs({ requests }: Pick<Job, "requests">): VNode {
+  const [first, ...rest] = resourcesIn([requests]).map((resource) =>
+    describeAmount(resource, amountOf(requests, resource)),
+  );
+  return <TwoLines note={rest.join(" · ")}>{first ?? NONE}</TwoLines>;
+}
+
+function Short({ text }: { text?: string }): VNode {
+  return (
+    <div class="short truncate" title={text}>
+      {text ?? NONE}
+    </div>
   );
 }
 

@@ -2,7 +2,7 @@
 
 import type { VNode } from "preact";
 import type { Job, JobState, SweepProgress } from "../../api/console";
-import { formatNumber } from "../../lib/format";
+import { formatNumber, plural } from "../../lib/format";
 import { useNow } from "../../lib/hooks";
 import { path, withQuery } from "../../lib/paths";
 import { Badge, Link, Meter, RelativeTime, type Tone } from "../../ui";
@@ -44,10 +44,13 @@ export function StateBadge({ state }: { state: JobState }): VNode {
 /** What matters most about a job in its state, in a few words. */
 export function Gist({ job }: { job: Job }): VNode {
   const { state, sweep, reason, message, position, pods, ending, borrowed } = job;
-  if (sweep) return <SweepGauge sweep={sweep} />;
+  if (sweep && (state !== "Waiting" || sweep.succeeded + sweep.failed > 0)) return <SweepGauge sweep={sweep} />;
   if (state === "Running") {
     const note = borrowed && "on borrowed room";
-    return <TwoLines note={note}>{pods.wanted > 0 ? `${pods.running} of ${pods.wanted} pods` : NONE}</TwoLines>;
+    const all = plural(Math.max(pods.wanted, pods.running), "pod");
+    return (
+      <TwoLines note={note}>{pods.running < pods.wanted ? `${formatNumber(pods.running)} of ${all}` : all}</TwoLines>
+    );
   }
   if (state === "Succeeded") return NONE;
   const code = ending?.exitCode ? `exit code ${ending.exitCode}` : undefined;
