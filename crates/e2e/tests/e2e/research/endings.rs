@@ -92,7 +92,7 @@ async fn an_ending_keeps_the_end_of_the_log_for_those_who_may_read_it(scene: &Sc
 async fn an_ending_at_the_deadline_keeps_the_log(scene: &Scene) -> Result<()> {
     scene.queue(1).await?;
     let job = real_job("slow", "echo epoch 1; sleep 100000").spec(json!({"managedBy": "kubernetes.io/job-controller"}));
-    let job = scene.start(job.pod_spec(json!({"terminationGracePeriodSeconds": 3})), 1).await?;
+    let job = scene.start(job.pod_spec(json!({"terminationGracePeriodSeconds": 5})), 1).await?;
     scene.hub().patch(&job, json!({"spec": {"activeDeadlineSeconds": 1}})).await?;
     until_kept(scene, &job).await?;
     delete_pods(scene, &job).await?;
