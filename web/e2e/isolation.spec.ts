@@ -67,8 +67,11 @@ test("they can neither read nor change what is in another", async ({ callAs }) =
 test("the console lends nobody its rights: a run needs those of the schedule's work", async ({ callAs }) => {
   const metadata = { namespace: "genomics", name: "schedules-only" };
   const rules = [{ apiGroups: ["roadstead.dev"], resources: ["schedules"], verbs: ["list", "patch"] }];
-  const apiVersion = "rbac.authorization.k8s.io/v1";
-  const binding = { roleRef: { kind: "Role", name: metadata.name }, subjects: [{ kind: "User", name: "planner" }] };
+  const [apiGroup, apiVersion] = ["rbac.authorization.k8s.io", "rbac.authorization.k8s.io/v1"];
+  const binding = {
+    roleRef: { apiGroup, kind: "Role", name: metadata.name },
+    subjects: [{ kind: "User", name: "planner" }],
+  };
   await apply([
     { apiVersion, kind: "Role", metadata, rules },
     { apiVersion, kind: "RoleBinding", metadata, ...binding },

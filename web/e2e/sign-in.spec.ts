@@ -75,6 +75,27 @@ test("an email that the provider has not verified signs nobody in", async ({ pag
   expect(await stored(page)).toEqual({});
 });
 
+test("a provider's code is of no use to a sign-in that another browser began", async ({ page, request }) => {
+  const headers = { Origin: stage().origin };
+  const begin = async () => {
+    const begun = await request.post("/console/api/sign-in/oidc/start", { headers });
+    return (await begun.json()) as { url: string; flow: string };
+  };
+  const [theirs, ours] = [await begin(), await begin()];
+  const back = page.waitForRequest(/\/console\/callback\?code/);
+  await page.goto(theirs.url);
+  await page.getByLabel("Login").fill("researcher");
+  await page.getByRole("button", { name: "Continue" }).click();
+  const code = new URL((await back).url()).searchParams.get("code");
+  const finish = (flow: string, { url }: typeof ours) => {
+    const data = { flow, code, state: new URL(url).searchParams.get("state") };
+    return request.post("/console/api/sign-in/oidc", { headers, data });
+  };
+  expect(await (await finish(ours.flow, theirs)).text()).toContain("for another sign-in");
+  expect(await (await finish(ours.flow, ours)).text()).toContain("cannot redeem the code");
+  await expect(await finish(theirs.flow, theirs)).toBeOK();
+});
+
 test("a labs account signs in with its password", async ({ page }) => {
   await page.goto("/");
   await page.getByLabel("Email").fill(OPERATOR.email);
@@ -106,17 +127,30 @@ test("of many who open a link at once, one gets in, and the link itself is no se
   expect(answers.map((answer) => answer.status()).sort()).toEqual([200, 401, 401, 401]);
 });
 
-test("a session ends with its token, and at its expiry", async ({ callAs }) => {
+test("a session ends with its token and at its expiry, and so does a log that it follows", async ({ callAs }) => {
   await apply([{ apiVersion: "v1", kind: "ServiceAccount", metadata: { namespace: "default", name: "leaver" } }]);
   const byToken = await callAs(await sessionByToken(await tokenOf("default", "leaver")));
-  const byLink = await callAs(await sessionByLink("--as=expiring"));
+  const user = `expiring-${Date.now()}`;
+  const session = await sessionByLink(`--as=${user}`, "--as-group=genomics");
+  const byLink = await callAs(session);
+  const headers = { Authorization: `Bearer ${session.token}` };
+  const log = await fetch(`${stage().origin}/console/api/jobs/genomics/align/log?follow=true`, { headers });
   await kubectl("delete serviceaccount leaver -n default");
-  const path = 'jsonpath={.items[?(@.spec.user.username=="expiring")].metadata.name}';
+  const path = `jsonpath={.items[?(@.spec.user.username=="${user}")].metadata.name}`;
   const names = await kubectl(`get consolesessions -n ${SYSTEM} -o ${path}`);
   await kubectl(
     `patch consolesession ${names} -n ${SYSTEM} --type merge -p {"spec":{"expires":"2020-01-01T00:00:00Z"}}`,
   );
   for (const call of [byToken, byLink]) await expect.poll(async () => (await call("session")).status()).toBe(401);
+  expect(await log.text()).toContain("step 1");
+});
+
+test("signing in again and again leaves a user 32 sessions", async () => {
+  await apply([{ apiVersion: "v1", kind: "ServiceAccount", metadata: { namespace: "default", name: "restless" } }]);
+  const token = await tokenOf("default", "restless");
+  await Promise.all(Array.from({ length: 34 }, () => sessionByToken(token)));
+  await sessionByToken(token);
+  expect((await kubectl(`get consolesessions -n ${SYSTEM}`)).match(/:restless /g)).toHaveLength(32);
 });
 
 test("the console is not served where a machine's pages are", async ({ request }) => {
