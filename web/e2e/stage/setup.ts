@@ -43,7 +43,9 @@ export default async function setUp(): Promise<() => Promise<void>> {
     if (!(await hasControllers())) {
       await install();
       // The labs API is there only to make the key that the shell server waits for.
-      await start("roadstead", ["--components=queue,schedules,bastion,labs", "--labs-parts=controllers,api"]);
+      const parts = ["--components=queue,schedules,bastion,labs", "--labs-parts=controllers,api"];
+      // A busy machine would cost it the Lease, or a member.
+      await start("roadstead", [...parts, "--leader-elect=false", "--member-timeout=2m"]);
       await addMembers();
       await seed();
     }
