@@ -97,7 +97,7 @@ fn blurred(line: &str) -> Vec<&str> {
     words
         .map(|word| match word {
             _ if word.parse::<jiff::civil::Date>().is_ok() => "a date",
-            _ if word.ends_with('s') && roadstead_api::duration::parse(word).is_ok() => "an age",
+            _ if word.ends_with(['s', 'm']) && roadstead_api::duration::parse(word).is_ok() => "an age",
             _ if word.contains('.') && word.parse::<f64>().is_ok_and(|figure| figure > 0.0) => "a figure",
             _ => word,
         })
