@@ -136,7 +136,7 @@ async fn data_is_returned_to_across_a_restart(scene: &Scene) -> Result<()> {
     for job in [&writer, &reader] {
         scene.requeued(job, "Preempted").await?;
     }
-    controller.kill().await?;
+    controller.stop().await?;
     scene.nodes(hub, 1, "4").await?;
     let controller = super::run(&scene.testbed, &[]).await?;
 
