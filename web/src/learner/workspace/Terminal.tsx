@@ -103,6 +103,10 @@ export function Terminal({ shell, label, onLeave }: TerminalProps): VNode {
     parts.current.fit();
   }, [shell, label, fontSize, screenReaderMode]);
 
+  const retry = (): void => {
+    parts.current?.connection.connect();
+    parts.current?.xterm.focus();
+  };
   const leave = (event: KeyboardEvent): void => {
     if (!isLeaving(event)) return;
     event.preventDefault();
@@ -117,8 +121,8 @@ export function Terminal({ shell, label, onLeave }: TerminalProps): VNode {
             {link.state !== "ended" && <Spinner />}
             <span>{describe(link)}</span>
             {link.state !== "connecting" && (
-              <Button size="small" onClick={() => parts.current?.connection.connect()}>
-                {link.state === "ended" ? "Open it here" : "Try now"}
+              <Button size="small" onClick={retry}>
+                {link.state === "ended" ? "Connect again" : "Try now"}
               </Button>
             )}
           </div>

@@ -63,10 +63,15 @@ export function Learners({ board, onInvite }: { board: Board; onInvite: () => vo
   );
   const titleOf = ({ work }: Seat) => (work ? (titles[work.scenario] ?? work.scenario) : undefined);
   const columns: Column<Seat>[] = [
-    { title: "Learner", cell: (seat) => <strong title={nameOf(seat)}>{nameOf(seat)}</strong>, sortKey: nameOf },
+    {
+      title: "Learner",
+      width: "23%",
+      cell: (seat) => <strong title={nameOf(seat)}>{nameOf(seat)}</strong>,
+      sortKey: nameOf,
+    },
     {
       title: "State",
-      width: "10.5rem",
+      width: "10rem",
       cell: (seat) => (
         <Badge dot tone={stateOf(seat).tone} title={sentence(seat.session?.message ?? "")}>
           {stateOf(seat).label}
@@ -77,18 +82,19 @@ export function Learners({ board, onInvite }: { board: Board; onInvite: () => vo
     { title: "Scenario", cell: titleOf, sortKey: titleOf },
     {
       title: "Step",
-      width: "10rem",
+      width: "8.5rem",
       cell: ({ work }) => work && <Step work={work} />,
       sortKey: (seat) => seat.work?.step,
     },
     {
       title: "Last move",
-      width: "7.5rem",
+      width: "7rem",
       cell: ({ work }) => work?.since && <RelativeTime time={work.since} />,
       sortKey: (seat) => seat.work?.since ?? undefined,
     },
     {
       title: "Machine",
+      width: "7rem",
       cell: ({ session }) => {
         const ids = Object.values(session?.machines ?? {}).join(", ");
         return (
@@ -127,7 +133,7 @@ export function Learners({ board, onInvite }: { board: Board; onInvite: () => vo
           rows={seats.filter(matches)}
           rowKey={(seat) => seat.session?.id ?? seat.user}
           sort={sort}
-          minWidth="52rem"
+          minWidth="56rem"
           empty={
             seats.length > 0 ? (
               <Empty title="No learner matches" icon={Users} />

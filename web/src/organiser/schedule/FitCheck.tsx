@@ -55,7 +55,10 @@ export function FitCheck({ id, fields, draft, catalog, onMove }: FitProps): VNod
         {lack ? (
           <Notice tone="neutral">{lack}</Notice>
         ) : asked === question && data ? (
-          <Answer fit={data} onMove={onMove} />
+          <>
+            <Answer fit={data} onMove={onMove} />
+            {data.verdict === "unknown" && retry}
+          </>
         ) : asked === question && error ? (
           <Notice tone="warn" action={retry}>
             <Phrase text={error.message} />
@@ -92,8 +95,8 @@ function Answer({ fit, onMove }: { fit: Fit; onMove: (start: string) => void }):
       )}
       {fit.crowded.map(({ environment, template, spare }) => (
         <Notice key={`${environment}/${template}`} tone="warn">
-          At that time <code>{environment}</code> has capacity for {plural(spare, "more machine")} of{" "}
-          <code>{template}</code>.
+          Beside other classes, <code>{environment}</code> has a capacity of {spare} for <code>{template}</code> then.
+          That does not stop a save.
         </Notice>
       ))}
     </>

@@ -64,7 +64,7 @@ function Repeat({ repeat, onValue }: { repeat: Weekly; onValue: (repeat: Weekly)
         <p>With none picked, on the weekday of the start. It keeps to the clock in {zone || "UTC"}.</p>
       </div>
       <div class="grid">
-        <Field label="Until" hint="The last day that it may start on. Empty means no end.">
+        <Field label="Until" hint="Its last day. Empty means no end.">
           <Input type="date" value={until} onValue={(day) => onValue({ ...repeat, until: day || undefined })} />
         </Field>
         <Field label="Except on">
