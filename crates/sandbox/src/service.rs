@@ -103,7 +103,7 @@ pub(crate) fn command(program: impl AsRef<Path>) -> Command {
 
 /// `PATH` with the folders that Debian leaves out for ordinary users.
 pub(crate) fn system_path() -> String {
-    format!("{}:/usr/sbin:/sbin", std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".to_owned()))
+    format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".to_owned()))
 }
 
 #[expect(unsafe_code, reason = "the request must be made in the child")]
