@@ -10,7 +10,7 @@ unexport MAKEFLAGS
 # Where `install-deps.sh node` puts a Node that is newer than the system's.
 export PATH := $(CURDIR)/target/node/bin:$(PATH)
 
-.PHONY: demo test suites lint soak bench build install pages deps web-deps test-deps
+.PHONY: demo test suites web-tests lint soak bench build install pages deps web-deps test-deps
 
 # Runs jobs on a local fleet of real clusters, and stays up until Ctrl-C. `make demo ARGS=--exit` ends by itself.
 demo: deps
@@ -19,14 +19,17 @@ demo: deps
 
 # The linters run in the time that the tests leave idle.
 test:
-	$(MAKE) --no-print-directory --jobs=2 --keep-going lint suites
+	$(MAKE) --no-print-directory --jobs=2 --keep-going lint suites web-tests
 
 # Kubernetes takes most of the tests' CPU, and less of it where its garbage collector may spend memory.
 suites: export GOGC ?= 400
 suites: export GOMEMLIMIT ?= 1GiB
 suites: test-deps
-	cd web && npm test --silent
 	$(CARGO) test --locked --workspace --no-fail-fast
+
+# Those that need no browser. The others are among the suites, in `console::in_a_browser`.
+web-tests: web-deps
+	cd web && npm test --silent
 
 # It has a folder of its own, since cargo locks the one that it builds in.
 lint: web-deps
