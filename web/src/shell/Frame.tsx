@@ -2,7 +2,7 @@ import "./frame.css";
 
 import { LogOut, Menu, X } from "lucide-preact";
 import type { ComponentChildren, VNode } from "preact";
-import { useCallback, useEffect, useRef, useState } from "preact/hooks";
+import { useCallback, useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { getRights, signOut } from "../api/console";
 import * as learner from "../learner/routes";
 import { toError, useAsync } from "../lib/async";
@@ -21,7 +21,11 @@ export function Frame({ children }: { children: ComponentChildren }): VNode {
   const { path } = usePlace();
   const main = useRef<HTMLElement>(null);
   const [isOpen, setOpen] = useState(false);
-  useEffect(() => setOpen(false), [path]);
+  // A link in the sidebar hands the focus to the page that it opens.
+  useLayoutEffect(() => {
+    if (document.activeElement?.closest(".sidebar")) main.current?.focus({ preventScroll: true });
+    setOpen(false);
+  }, [path]);
   useSearchKey();
   return (
     <div class="frame">

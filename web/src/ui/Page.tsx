@@ -19,9 +19,10 @@ interface PageProps {
 export function Page({ title, status, description, back, actions, children }: PageProps): VNode {
   useTitle(title);
   const heading = useRef<HTMLHeadingElement>(null);
-  // As after loading a document, a screen reader announces the page and the Tab key goes on from its top.
+  // As after loading a document, a screen reader announces the page and the Tab key goes on from its top. Somebody
+  // who has moved on while it loaded is left where they are.
   useEffect(() => {
-    if (!document.activeElement?.closest("main")) heading.current?.focus({ preventScroll: true });
+    if (document.activeElement?.matches("body, main")) heading.current?.focus({ preventScroll: true });
   }, []);
   return (
     <div class="page">

@@ -5,6 +5,7 @@ import type { ComponentChildren, VNode } from "preact";
 import type { Resource } from "../lib/async";
 import type { Tone } from "./Badge";
 import { Button } from "./Button";
+import { Phrase } from "./figures";
 import { Notice } from "./Notice";
 
 interface EmptyProps {
@@ -47,8 +48,12 @@ interface FailureProps {
   onRetry?: () => void;
 }
 
+function isForbidden(error: Error): boolean {
+  return "status" in error && error.status === 403;
+}
+
 export function Failure({ what = "the page", error, onRetry }: FailureProps): VNode {
-  const forbidden = "status" in error && error.status === 403;
+  const forbidden = isForbidden(error);
   const retry = onRetry && (
     <Button icon={RotateCw} onClick={onRetry}>
       Try again
@@ -62,7 +67,7 @@ export function Failure({ what = "the page", error, onRetry }: FailureProps): VN
         tone={forbidden ? "neutral" : "danger"}
         action={retry}
       >
-        {error.message}
+        <Phrase text={error.message} />
       </Empty>
     </div>
   );
@@ -76,7 +81,7 @@ interface LoadedProps<T> {
 
 /** Shows a resource's data once there is some, and until then that it is loading or why it failed. */
 export function Loaded<T>({ what, resource: { data, error, reload }, children }: LoadedProps<T>): VNode {
-  if (data === undefined)
+  if (data === undefined || (error && isForbidden(error)))
     return error ? <Failure what={what} error={error} onRetry={reload} /> : <Loading what={what} />;
   const retry = (
     <Button size="small" onClick={reload}>
@@ -87,7 +92,7 @@ export function Loaded<T>({ what, resource: { data, error, reload }, children }:
     <>
       {error && (
         <Notice tone="warn" title="This may be out of date" action={retry}>
-          {error.message}
+          <Phrase text={error.message} />
         </Notice>
       )}
       {children(data)}
