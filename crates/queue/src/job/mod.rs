@@ -79,8 +79,12 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
         _ if !is_ours || (!is_copied && queue.ledger.kueue_is_installed() && metadata.admission().is_none()) => {
             Stage::Foreign
         }
-        // It has inherited the label of the job that it is part of.
-        _ if metadata.owner_references.iter().any(Owner::is_a_job) && !metadata.is_admitted() => Stage::Foreign,
+        // It has inherited the label of the job that it is part of, and perhaps that job's admission.
+        _ if metadata.owner_references.iter().any(Owner::is_a_job)
+            && metadata.admission().is_none_or(|admission| admission.uid != raw.uid()) =>
+        {
+            Stage::Foreign
+        }
         // Its sweep has not counted it yet.
         _ if metadata.annotations.contains_key(HELD_ANNOTATION) && spec.suspend && !metadata.is_admitted() => {
             Stage::Foreign

@@ -17,8 +17,11 @@ pub(super) fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
     let manager = review.object["spec"]["managedBy"].as_str().map(str::to_owned);
     let is_anothers =
         manager.as_deref().is_some_and(|by| ![names::MANAGED_BY_QUEUE, names::MANAGED_BY_JOB_CONTROLLER].contains(&by));
-    if is_anothers || is_part_of_a_job(&review.object) || queue.ledger.kueue_is_installed() {
+    if is_anothers || queue.ledger.kueue_is_installed() {
         return Ok(());
+    }
+    if is_part_of_a_job(&review.object) {
+        return review.stamp_outsider(queue);
     }
     if !review.is_part_of_something() {
         review.use_default_queue(queue);
@@ -40,6 +43,7 @@ pub(super) fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
 }
 
 pub(super) fn validate(queue: &Queue, review: &Review) -> Verdict {
+    review.guard_admission()?;
     let manager = review.object["spec"]["managedBy"].as_str().unwrap_or(names::MANAGED_BY_JOB_CONTROLLER);
     match (review.old.as_ref().is_some_and(is_part_of_a_job), is_part_of_a_job(&review.object)) {
         (true, true) if !review.is_admitted() => return Ok(()),

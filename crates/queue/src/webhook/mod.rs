@@ -28,6 +28,7 @@ use serde_json::{Value, json};
 
 pub use self::kueue::{CONVERSION_PATH, conversion_rights, serve_v1beta1};
 use crate::Queue;
+use crate::admission::Admission;
 use crate::live::require_sync;
 use crate::manifest::{add_labels, object_at};
 use crate::workload::Kind;
@@ -237,6 +238,13 @@ impl Review {
         authority.authors.stamp(&self.user, &mut self.object, old)
     }
 
+    /// Records the creator of an object that names a queue but is not the queue's. An edit to its owner or its spec can
+    /// make it so, and no mutating hook sees that edit.
+    fn stamp_outsider(&mut self, queue: &Queue) -> Verdict {
+        let may_join = self.label(names::QUEUE_NAME_LABEL).is_some() && !queue.ledger.kueue_is_installed();
+        if may_join { self.stamp_author(queue) } else { Ok(()) }
+    }
+
     /// What another workload makes is its owner's business. A CronJob only starts jobs, and is no such owner.
     fn is_part_of_something(&self) -> bool {
         let mut owners = self.object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
@@ -277,6 +285,19 @@ impl Review {
         object_at(&mut self.object, &["spec"]).insert("suspend".to_owned(), true.into());
     }
 
+    /// Refuses an admission that Roadstead did not write, also on an object that is not the queue's: it would be believed
+    /// once the object was. No hook guards an object without the label, so none may bring an admission along.
+    fn guard_admission(&self) -> Verdict {
+        let (key, metadata) = (names::ADMISSION_ANNOTATION, &self.object["metadata"]);
+        let admission = metadata["annotations"][key].as_str().and_then(|it| serde_json::from_str::<Admission>(it).ok());
+        let was_guarded = |old: &Value| old["metadata"]["labels"][names::QUEUE_NAME_LABEL].is_string();
+        let is_kept = self.old.as_ref().is_some_and(was_guarded) && !self.changes(&["metadata", "annotations", key]);
+        if admission.is_some_and(|admission| metadata["uid"] == admission.uid) && !is_kept {
+            return Err(format!("the annotation `{key}` is Roadstead's own record, and cannot be supplied or edited"));
+        }
+        Ok(())
+    }
+
     /// Refuses the edits by which a job could give itself room, or escape being charged for it.
     fn guard_state(&self) -> Verdict {
         if let Some(key) = STATE.into_iter().find(|key| self.changes(&["metadata", "annotations", key])) {
@@ -308,5 +329,37 @@ impl Review {
             return Err("a queued job is resumed by being admitted; `roadstead why` says what it waits for".to_owned());
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A job whose UID is `own`, with an admission for the job that has the UID `admitted`.
+    fn job(queue: Option<&str>, admitted: Option<&str>) -> Value {
+        let admission = admitted.map(|uid| json!({"uid": uid, "attempt": 1, "cluster": "hub", "start": 0}).to_string());
+        json!({"metadata": {
+            "uid": "own",
+            "labels": {names::QUEUE_NAME_LABEL: queue},
+            "annotations": {names::ADMISSION_ANNOTATION: admission},
+        }})
+    }
+
+    #[test]
+    fn no_job_brings_its_own_admission_into_the_queue() {
+        let queued = Some("main");
+        for (case, old, admitted, is_allowed) in [
+            ("keeps the queue's", job(queued, Some("own")), Some("own"), true),
+            ("joins with none", job(None, None), None, true),
+            ("inherits its owner's", job(queued, None), Some("another"), true),
+            ("writes one", job(queued, None), Some("own"), false),
+            ("makes its owner's its own", job(queued, Some("another")), Some("own"), false),
+            ("wrote one before it joined", job(None, Some("own")), Some("own"), false),
+        ] {
+            let (user, namespace, warnings) = Default::default();
+            let review = Review { user, namespace, object: job(queued, admitted), old: Some(old), warnings };
+            assert_eq!(review.guard_admission().is_ok(), is_allowed, "{case}");
+        }
     }
 }

@@ -17,7 +17,7 @@ pub(super) fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
     }
     review.start_afresh();
     if !is_ours(queue, framework, &review.object) {
-        return Ok(());
+        return review.stamp_outsider(queue);
     }
     if !review.is_part_of_something() {
         review.use_default_queue(queue);
@@ -53,6 +53,7 @@ fn may_leave(queue: &Queue, framework: Framework, review: &Review) -> bool {
 
 pub(super) fn validate(queue: &Queue, review: &Review) -> Verdict {
     let framework = framework_of(&review.object)?;
+    review.guard_admission()?;
     let Some(old) = review.old.as_ref().filter(|old| is_ours(queue, framework, old)) else { return Ok(()) };
     review.guard_state()?;
     if Manager::of(queue, framework, old) != Manager::of(queue, framework, &review.object) {
