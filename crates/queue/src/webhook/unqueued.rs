@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 
 use super::{Review, Verdict, rule, with_label};
 use crate::Queue;
+use crate::admission::Admission;
 use crate::workload::Workload;
 
 pub(super) const PATH: &str = "/validate-queued-gpus";
@@ -124,7 +125,7 @@ fn gpus_of(pod: &Value) -> Resources {
     gpus.gpus()
 }
 
-/// Whether the job that `labels` name holds at least `gpus`.
+/// Whether a queue granted at least `gpus` to the job that `labels` name. Work that starts as it is never waited in one.
 async fn is_granted(queue: &Queue, namespace: &str, labels: &Value, gpus: &Resources) -> bool {
     let job = || match labels[JOB_UID_LABEL].as_str() {
         Some(uid) => queue.registry.get(&job_key(namespace, uid)),
@@ -143,7 +144,8 @@ async fn is_granted(queue: &Queue, namespace: &str, labels: &Value, gpus: &Resou
         }
     };
     let holds = |job: &Workload| job.request.as_ref().ok().is_none_or(|request| request.demand.total().covers(gpus));
-    tokio::time::timeout(LAG, admitted).await.is_ok_and(|job| holds(&job))
+    let has_queued = |job: &Workload| job.holding().is_some_and(Admission::is_planned);
+    tokio::time::timeout(LAG, admitted).await.is_ok_and(|job| has_queued(&job) && holds(&job))
 }
 
 #[cfg(test)]
