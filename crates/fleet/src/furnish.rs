@@ -70,8 +70,17 @@ pub async fn furnish(
     for account in names.map(|name| ObjectKey::new(namespace, name)) {
         let at_space = |source| FurnishError { kind: "Namespace", key: space.clone(), source };
         let at_account = |source| FurnishError { kind: "ServiceAccount", key: account.clone(), source };
-        if member.get_opt(&Resource::SERVICE_ACCOUNTS, &account).await.map_err(at_account)?.is_some() {
-            continue;
+        match member.get_opt(&Resource::SERVICE_ACCOUNTS, &account).await {
+            Ok(Some(_)) => continue,
+            Ok(None) => {}
+            // The setting was turned on without the rights. Work whose namespace is there runs as it did before.
+            Err(error)
+                if error.is_forbidden()
+                    && read(member, &Resource::NAMESPACES, &space).await.map_err(at_space)?.is_some() =>
+            {
+                return Ok(());
+            }
+            Err(error) => return Err(at_account(error)),
         }
         let original = read(hub, &Resource::NAMESPACES, &space).await.map_err(at_space)?;
         let mut labels = original.unwrap_or_default().metadata.labels;
@@ -95,8 +104,8 @@ pub async fn furnish(
     Ok(())
 }
 
-async fn read(hub: &Connection, resource: &Resource, key: &ObjectKey) -> Result<Option<Original>, ApiError> {
-    Ok(hub.get_opt(resource, key).await?.map(|object| object.parse()).transpose()?)
+async fn read(cluster: &Connection, resource: &Resource, key: &ObjectKey) -> Result<Option<Original>, ApiError> {
+    Ok(cluster.get_opt(resource, key).await?.map(|object| object.parse()).transpose()?)
 }
 
 async fn create(member: &Connection, resource: &Resource, namespace: &str, object: Value) -> Result<(), ApiError> {
