@@ -7,7 +7,9 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use roadstead_api::kueue::{ClusterQueue, LocalQueue, ResourceFlavor};
 use roadstead_api::names::{DEFAULT_QUEUE, GROUP_LABEL, REQUIRE_QUEUE_LABEL, USER_CAPS_ANNOTATION};
+use roadstead_ledger::add_quota_object;
 use roadstead_ledger::pinning::{extend_list, object_at};
+use roadstead_planner::QuotaConfig;
 use roadstead_runtime::{ObjectKey, Resource};
 use serde_json::{Value, json};
 
@@ -152,9 +154,21 @@ impl Group {
         }
         if let Some(caps) = &self.user_caps {
             queue.object["metadata"]["annotations"][USER_CAPS_ANNOTATION] = caps.to_string().into();
+            check_caps(&queue.object)?;
         }
         let key = ObjectKey::cluster(DEFAULT_FLAVOR);
         let flavor = Wanted::new(Resource::of::<ResourceFlavor>(), key, found.flavor.as_ref(), Value::Null);
         Ok(has_default.then_some(flavor).into_iter().chain([queue]).collect())
+    }
+}
+
+/// A cap that the ledger cannot take would make the queue inactive, and so stop the whole group.
+fn check_caps(queue: &Value) -> Result<()> {
+    let mut config = QuotaConfig::default();
+    add_quota_object(&mut config, queue);
+    let mut problems = config.cluster_queues.values().flat_map(|queue| &queue.unsupported);
+    match problems.find_map(|problem| problem.split_once(&format!("`{USER_CAPS_ANNOTATION}`: "))) {
+        Some((_, problem)) => bail!(UserError::new(format!("in `--user-caps`, {problem}"))),
+        None => Ok(()),
     }
 }

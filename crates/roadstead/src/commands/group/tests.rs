@@ -90,6 +90,14 @@ fn what_was_there_before_is_not_taken_over_blindly() {
 }
 
 #[test]
+fn a_cap_that_would_stop_the_queue_is_refused() {
+    let mut found = Found::default();
+    add(&mut found, "--cpu 8 --memory 1Gi --gpu 2 --user-caps nvidia.com/gpu=1,jobs=2").unwrap();
+    let error = add(&mut found, "--user-caps gpu=1").unwrap_err().to_string();
+    assert!(error.contains("no quota for `gpu`") && error.contains("nvidia.com/gpu"), "{error}");
+}
+
+#[test]
 fn bad_names_are_refused() {
     for name in ["", "Vision", "a.b", "-a", "kube-system", "roadstead-system", &"a".repeat(64)] {
         assert!(group_name(name).is_err(), "{name}");
