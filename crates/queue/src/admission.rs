@@ -56,12 +56,13 @@ impl Admission {
         self.allocation.end.map(|end| end.since(self.allocation.start))
     }
 
-    /// Tells the job's owner where it runs, and on what terms.
-    pub fn summary(&self) -> String {
+    /// Tells the owner of a job in `namespace` where it runs, and on what terms.
+    pub fn summary(&self, namespace: &str) -> String {
         let Allocation { cluster, borrowed, reservation, .. } = &self.allocation;
         match (borrowed, reservation) {
             (Some(Loan { until, reservation }), _) => {
                 let until = Timestamp::from_second(until.0 / 1000).unwrap_or(Timestamp::MAX);
+                let reservation = name_within(namespace, reservation).unwrap_or(ELSEWHERE);
                 format!(
                     "Admitted to cluster {cluster}, in room that is reserved for {reservation} from {until}; \
                      if it has not finished, it is requeued in time to be gone by then"
@@ -73,6 +74,14 @@ impl Admission {
     }
 }
 
+/// Stands in a message for a name that its reader may not see.
+pub(crate) const ELSEWHERE: &str = "another namespace";
+
+/// `name`, which is `namespace/name`, if those who work in `namespace` may see it.
+pub(crate) fn name_within<'a>(namespace: &str, name: &'a str) -> Option<&'a str> {
+    name.split_once('/').is_some_and(|(its, _)| its == namespace).then_some(name)
+}
+
 /// Why an attempt is being ended, and what follows when its pods are gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -80,7 +89,7 @@ pub(crate) struct Stop {
     pub reason: String,
     pub message: String,
     pub then: Then,
-    /// As `namespace/name`, or `reservation namespace/name`.
+    /// As `namespace/name`, or `reservation namespace/name`. What is in another namespace is not named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preempted_by: Option<String>,
 }
@@ -218,10 +227,11 @@ mod tests {
     #[test]
     fn a_borrower_is_told_from_whom_and_until_when() {
         let mut admission: Admission = serde_json::from_str(STORED).unwrap();
-        assert_eq!(admission.summary(), "Admitted to cluster east");
+        assert_eq!(admission.summary("lab"), "Admitted to cluster east");
         admission.allocation.borrowed =
             Some(Loan { until: roadstead_planner::Time(60_000), reservation: "lab/class".into() });
-        assert!(admission.summary().contains("reserved for lab/class from 1970-01-01T00:01:00Z"));
+        assert!(admission.summary("lab").contains("reserved for lab/class from 1970-01-01T00:01:00Z"));
+        assert!(admission.summary("la").contains("reserved for another namespace from"));
     }
 
     #[test]

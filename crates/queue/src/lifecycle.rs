@@ -181,7 +181,7 @@ async fn admit(job: &impl Lifecycle, turn: &Turn<'_>, allocation: Allocation) ->
         Ok(Write::Done) => {
             let cluster = &admission.allocation.cluster;
             tracing::debug!(job = %workload.object, %cluster, attempt, "admitted");
-            turn.announce("Admitted", &admission.summary());
+            turn.announce("Admitted", &admission.summary(&workload.object.namespace));
             queue.metrics.admitted(workload, &admission.allocation, turn.clock.now);
             Ok(())
         }

@@ -11,7 +11,7 @@ use roadstead_ledger::{Change, Tenant, job_key};
 use roadstead_planner::{ClusterName, Decision, JobKey, PreemptionReason};
 use roadstead_runtime::{ObjectKey, ObjectRef, Raw, Subscriber, Urgency};
 
-use crate::admission::{Stop, Then, reason};
+use crate::admission::{ELSEWHERE, Stop, Then, name_within, reason};
 use crate::manifest::{NAME_LIMIT, shorten};
 use crate::workload::{Invalid, Kind, Stage, Workload};
 use crate::{Queue, Task, WORKERS};
@@ -76,8 +76,10 @@ impl Tenant for Signals {
             Decision::Preempt { victim, by, reason } => {
                 let job = by.and_then(|by| queue.registry.get(&by)).map(|by| by.object.to_string());
                 let reservation = || queue.ledger.read(|planner| planner.preemption(&victim)?.reservation.clone());
-                let by = job.or_else(|| reservation().map(|name| format!("reservation {name}")));
-                queue.registry.evict(&victim, preemption(by, reason));
+                let by = job.map(Preemptor::Job).or_else(|| reservation().map(Preemptor::Reservation));
+                let object = queue.registry.get(&victim).map(|victim| victim.object.clone()).unwrap_or_default();
+                tracing::info!(job = %object, ?by, %reason, "preempting");
+                queue.registry.evict(&victim, preemption(by.map(|by| by.seen_from(&object.namespace)), reason));
                 queue.give_turn(&victim, Urgency::Urgent);
             }
         }
@@ -107,6 +109,25 @@ impl Tenant for Signals {
             Change::KueueInstalled => queue.read_again(|job| job.stage != Stage::Finished),
             Change::Freshness { cluster } => queue.review(cluster),
             Change::Stranded { jobs } => jobs.iter().for_each(|job| queue.give_turn(job, Urgency::Urgent)),
+        }
+    }
+}
+
+/// What needs a job's room, as `namespace/name`.
+#[derive(Debug)]
+enum Preemptor {
+    Job(String),
+    Reservation(String),
+}
+
+impl Preemptor {
+    /// What the victim's owner is told. It is stored on their job, so it cannot depend on who asks.
+    fn seen_from(self, namespace: &str) -> String {
+        match self {
+            Preemptor::Job(name) if name_within(namespace, &name).is_some() => name,
+            Preemptor::Job(_) => format!("a job of {ELSEWHERE}"),
+            Preemptor::Reservation(name) if name_within(namespace, &name).is_some() => format!("reservation {name}"),
+            Preemptor::Reservation(_) => format!("a reservation of {ELSEWHERE}"),
         }
     }
 }
@@ -191,5 +212,22 @@ impl Queue {
     /// A record holds what a job came to under the settings of the time, and not the object that it came from.
     fn read_again(&self, is_affected: impl Fn(&Workload) -> bool) {
         self.registry.select(is_affected).iter().for_each(|job| self.rereads.add(job.key.clone(), Urgency::Urgent));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_victim_is_told_no_name_of_another_namespace() {
+        for (by, told) in [
+            (Preemptor::Job("lab/urgent".into()), "lab/urgent"),
+            (Preemptor::Job("lab-2/urgent".into()), "a job of another namespace"),
+            (Preemptor::Reservation("lab/class".into()), "reservation lab/class"),
+            (Preemptor::Reservation("school/lab".into()), "a reservation of another namespace"),
+        ] {
+            assert_eq!(by.seen_from("lab"), told);
+        }
     }
 }

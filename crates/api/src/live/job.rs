@@ -65,7 +65,7 @@ pub struct QueuedJob {
     pub reservation: Option<String>,
     /// Set while it runs on room that is reserved for others.
     pub borrowed: Option<Loan>,
-    /// The job that last displaced it, as `namespace/name`.
+    /// What last displaced it, in words. A job of its own namespace is given as `namespace/name`.
     pub preempted_by: Option<String>,
     /// Once it has finished: how its pod ended.
     pub ending: Option<Ending>,

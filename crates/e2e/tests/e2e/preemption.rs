@@ -142,7 +142,8 @@ async fn an_owner_reclaims_what_it_lent(scene: &Scene) -> Result<()> {
     let borrower = scene.start(guest("borrower"), 1).await?;
 
     let owner = scene.start(scene.job("owner").in_queue("owner").cpu("2"), 1).await?;
-    scene.requeued(&borrower, "Preempted").await?;
+    let requeued = scene.requeued(&borrower, "Preempted").await?;
+    assert_eq!(requeued.requeue()["preemptedBy"], format!("{}/owner", scene.namespace));
     scene.waiting(&borrower, "QuotaShort").await?;
     are_undisturbed(scene, &[within, owner]).await
 }

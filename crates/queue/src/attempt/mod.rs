@@ -46,6 +46,11 @@ pub(crate) enum Reach<'a> {
 }
 
 impl<'a> Attempt<'a> {
+    /// Tells the job's owner where it runs, and on what terms.
+    pub fn summary(&self) -> String {
+        self.admission.summary(&self.turn.workload.object.namespace)
+    }
+
     pub fn reach(turn: &'a Turn<'a>, admission: &'a Admission) -> Reach<'a> {
         let (queue, name) = (turn.queue, &admission.allocation.cluster);
         let Some(cluster) = queue.fleet.cluster(name.as_str()) else {

@@ -56,7 +56,7 @@ impl Lifecycle for Copied {
             return Ok(Some(stop));
         }
         let mut mirrored = status::mirror(&hub, &theirs, turn.clock.now);
-        status::set_admitted(&mut mirrored, &attempt.admission.summary(), turn.clock.now);
+        status::set_admitted(&mut mirrored, &attempt.summary(), turn.clock.now);
         turn.write_status(&hub, &mirrored).await?;
         Ok(None)
     }

@@ -89,7 +89,7 @@ impl Lifecycle for InPlace {
         if !attempt.admission.is_planned() {
             status::set(&mut new, names::ADMITTED_CONDITION, "True", "NotSuspended", NOT_SUSPENDED, now);
         } else if stop.is_none() && has_news {
-            status::set_admitted(&mut new, &attempt.admission.summary(), now);
+            status::set_admitted(&mut new, &attempt.summary(), now);
         }
         attempt.turn.write_status(&old, &new).await?;
         Ok(stop)

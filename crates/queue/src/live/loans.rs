@@ -8,6 +8,7 @@ use roadstead_planner::{JobKey, Loan};
 
 use super::instant;
 use crate::Queue;
+use crate::admission::{ELSEWHERE, name_within};
 use crate::workload::Workload;
 
 /// The least time between two looks. A burst of bookings is then announced once.
@@ -51,7 +52,8 @@ fn announce(queue: &Queue, job: &Workload, loan: &Loan) {
     if let Some(until) = instant(loan.until).filter(|_| !was_told) {
         let message = format!(
             "Its room is now reserved for {} from {:.0}; if it has not finished, it is requeued in time to be gone by then",
-            loan.reservation, until.0
+            name_within(&job.object.namespace, &loan.reservation).unwrap_or(ELSEWHERE),
+            until.0
         );
         queue.events.warning(&job.reference(), "Borrowing", message);
     }

@@ -30,12 +30,12 @@ impl Lifecycle for Training {
         Ok(())
     }
 
-    fn admit(&self, _turn: &Turn<'_>, admission: &mut Admission) -> Value {
-        noting(&admitted(admission, !admission.is_planned()), json!({}))
+    fn admit(&self, turn: &Turn<'_>, admission: &mut Admission) -> Value {
+        noting(&admitted(turn, admission, !admission.is_planned()), json!({}))
     }
 
     async fn run(&self, attempt: &Attempt<'_>) -> Result<Option<Stop>> {
-        let (turn, started) = (attempt.turn, admitted(attempt.admission, true));
+        let (turn, started) = (attempt.turn, admitted(attempt.turn, attempt.admission, true));
         if let Some(stop) = self.edited(attempt) {
             return Ok(Some(stop));
         }
@@ -201,9 +201,10 @@ fn standing(status: &str, reason: &str, message: &str) -> Standing {
     }
 }
 
-fn admitted(admission: &Admission, is_started: bool) -> Standing {
+fn admitted(turn: &Turn<'_>, admission: &Admission, is_started: bool) -> Standing {
+    let namespace = &turn.workload.object.namespace;
     match admission.is_planned() {
-        true => Standing { is_started, ..standing("True", "Admitted", &admission.summary()) },
+        true => Standing { is_started, ..standing("True", "Admitted", &admission.summary(namespace)) },
         false => Standing { is_started, ..standing("True", "NotSuspended", NOT_SUSPENDED) },
     }
 }

@@ -229,7 +229,7 @@ impl Lifecycle for Components {
                     report.undeployed(Phase::Resetting, "Resources deleted for resetting AppWrapper");
                 }
             }
-            _ => report.start(&attempt.admission.summary()),
+            _ => report.start(&attempt.summary()),
         }
         self.write(turn, report).await?;
         Ok(None)

@@ -159,7 +159,7 @@ impl Lifecycle for Mcad {
         let (turn, mut history) = (attempt.turn, self.history(attempt.turn));
         if !is_deployed(&self.status) {
             match deploy(attempt, attempt.start_timeout()).await? {
-                Deployment::Complete => history.dispatch(attempt.cluster_name().as_str(), &attempt.admission.summary()),
+                Deployment::Complete => history.dispatch(attempt.cluster_name().as_str(), &attempt.summary()),
                 Deployment::Stale => return Ok(None),
                 Deployment::Stopped(stop) => return Ok(Some(stop)),
                 Deployment::Refused(refusal @ Refusal::Failing(_)) => return Ok(Some(refusal.stop())),
