@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::Planner;
 use crate::fleet::SiteId;
+use crate::running::Holding;
 use crate::{JobKey, Resources, UnqueuedUse};
 
 impl Planner {
-    /// The pods with GPUs that belong to no admitted job and fill no reservation, by namespace and cluster. A pod
-    /// that names a job counts too, if that job was not granted so many. This visits every pod of the fleet.
+    /// The pods with GPUs that belong to no job under a quota and fill no reservation, by namespace and cluster. A
+    /// pod that names such a job counts too, if that job was not granted so many. This visits every pod of the fleet.
     pub fn unqueued_use(&self) -> Vec<UnqueuedUse> {
         let mut all: Vec<_> = self.fleet.order().iter().flat_map(|stop| self.unqueued_on(stop.site)).collect();
         all.sort_by(|a, b| (&a.namespace, &a.cluster).cmp(&(&b.namespace, &b.cluster)));
@@ -26,7 +27,8 @@ impl Planner {
         let mut granted: HashMap<&JobKey, Resources> = HashMap::new();
         let mut by_namespace: BTreeMap<&str, (usize, Resources)> = BTreeMap::new();
         for (pod, gpus) in pods {
-            let holding = pod.owner.as_ref().and_then(|owner| self.running.get(&owner.job)).filter(|it| it.site == id);
+            let holding = pod.owner.as_ref().and_then(|owner| self.running.get(&owner.job));
+            let holding = holding.filter(|it| it.site == id && is_accounted_for(it));
             let left = holding.map(|it| granted.entry(&it.job.key).or_insert_with(|| it.job.demand.total()));
             match left.filter(|left| left.covers(&gpus)) {
                 Some(left) => left.subtract(&gpus),
@@ -44,4 +46,10 @@ impl Planner {
             gpus,
         })
     }
+}
+
+/// The built-in queue limits only those of its jobs that a quota tree charges.
+fn is_accounted_for(holding: &Holding) -> bool {
+    let allocation = &holding.allocation;
+    allocation.cluster_queue.is_some() || allocation.reservation.is_some() || !holding.charge.is_empty()
 }

@@ -16,10 +16,10 @@ use roadstead_planner::{Resources, is_gpu, quantity};
 use roadstead_runtime::{FailurePolicy, Hook, HookKind, ObjectKey, Resource};
 use serde_json::{Value, json};
 
-use super::{Review, Verdict, rule, with_label};
+use super::{Review, Verdict, rule, with_label, wrapper};
 use crate::Queue;
 use crate::admission::Admission;
-use crate::workload::Workload;
+use crate::workload::{Kind, Workload};
 
 pub(super) const PATH: &str = "/validate-queued-gpus";
 
@@ -33,7 +33,7 @@ const LAG: Duration = Duration::from_secs(2);
 const HAS_GPUS: &str = "has(c.resources) && has(c.resources.limits) && c.resources.limits.exists(name, \
     (name.contains('gpu') || name.startsWith('nvidia.com/mig-')) && c.resources.limits[name] != '0')";
 
-pub(super) fn hooks() -> [Hook; 3] {
+pub(super) fn hooks() -> [Hook; 4] {
     let hook = |name: &str, resource, failure_policy| Hook {
         kind: HookKind::Validating,
         name: format!("{name}.queue.roadstead.dev"),
@@ -54,6 +54,10 @@ pub(super) fn hooks() -> [Hook; 3] {
     let has_gpus = condition("asks-for-gpus", has_gpus);
     let names_a_job =
         format!("has(object.metadata.labels) && {}.exists(key, key in object.metadata.labels)", json!(JOB_LABELS));
+    let any_version = |kind: Kind| rule(Resource { version: "*".into(), ..kind.resource() }, &["CREATE", "UPDATE"]);
+    // Only a v1beta1 wrapper's templates can be edited.
+    let has_new_templates = "request.operation == 'CREATE' || (has(object.spec) && has(object.spec.resources) && \
+        !(has(oldObject.spec) && has(oldObject.spec.resources) && object.spec.resources == oldObject.spec.resources))";
     [
         Hook {
             match_conditions: vec![has_gpus.clone(), condition("names-no-job", format!("!({names_a_job})"))],
@@ -68,13 +72,27 @@ pub(super) fn hooks() -> [Hook; 3] {
             object_selector: with_label(QUEUE_NAME_LABEL, "DoesNotExist"),
             ..hook("unqueued-jobs", Resource::JOBS, FailurePolicy::Ignore)
         },
+        // A wrapper runs without a LocalQueue, and may do so on a member, where no hook sees its pods.
+        Hook {
+            rules: vec![any_version(Kind::AppWrapper), any_version(Kind::LegacyAppWrapper)],
+            object_selector: with_label(QUEUE_NAME_LABEL, "DoesNotExist"),
+            match_conditions: vec![condition("has-new-templates", has_new_templates.to_owned())],
+            ..hook("unqueued-appwrappers", Kind::AppWrapper.resource(), FailurePolicy::Fail)
+        },
     ]
 }
 
 pub(super) async fn validate(queue: &Queue, review: &Review) -> Verdict {
-    let is_job = review.object["kind"] == "Job";
-    let pod = if is_job { &review.object["spec"]["template"] } else { &review.object };
-    let (gpus, labels, namespace) = (gpus_of(pod), &pod["metadata"]["labels"], &review.namespace);
+    let (object, namespace) = (&review.object, &review.namespace);
+    let kind = object["kind"].as_str().unwrap_or_default();
+    let (gpus, labels) = match kind {
+        "AppWrapper" => (wrapper::requests(queue, review).gpus(), &Value::Null),
+        // A JobSet makes its Jobs while it waits. Their pods are checked when they come.
+        "Job" if review.is_part_of_something() && object["spec"]["suspend"] == true => return Ok(()),
+        "Job" => (gpus_of(&object["spec"]["template"]), &object["spec"]["template"]["metadata"]["labels"]),
+        _ => (gpus_of(object), &object["metadata"]["labels"]),
+    };
+    let is_job = matches!(kind, "Job" | "AppWrapper");
     let joins = |name: &str| {
         let is = |field: &Option<String>, value: &str| field.as_deref() == Some(value);
         queue
@@ -105,7 +123,7 @@ pub(super) async fn validate(queue: &Queue, review: &Review) -> Verdict {
     };
     let label = format!("the label `{QUEUE_NAME_LABEL}: {name}`");
     Err(match is_job {
-        true => format!("{rule}, and this Job asks for {gpus}: give it {label}"),
+        true => format!("{rule}, and this {kind} asks for {gpus}: give it {label}"),
         false => format!(
             "{rule}, and this pod asks for {gpus}: run it with `roadstead submit --queue {name}`, \
              or in a Job or an AppWrapper with {label}"
@@ -125,7 +143,8 @@ fn gpus_of(pod: &Value) -> Resources {
     gpus.gpus()
 }
 
-/// Whether a queue granted at least `gpus` to the job that `labels` name. Work that starts as it is never waited in one.
+/// Whether a ClusterQueue granted at least `gpus` to the job that `labels` name. Work that starts as it is never waited
+/// in one.
 async fn is_granted(queue: &Queue, namespace: &str, labels: &Value, gpus: &Resources) -> bool {
     let job = || match labels[JOB_UID_LABEL].as_str() {
         Some(uid) => queue.registry.get(&job_key(namespace, uid)),
@@ -144,7 +163,8 @@ async fn is_granted(queue: &Queue, namespace: &str, labels: &Value, gpus: &Resou
         }
     };
     let holds = |job: &Workload| job.request.as_ref().ok().is_none_or(|request| request.demand.total().covers(gpus));
-    let has_queued = |job: &Workload| job.holding().is_some_and(Admission::is_planned);
+    let was_charged = |it: &Admission| it.is_planned() && it.allocation.cluster_queue.is_some();
+    let has_queued = |job: &Workload| job.holding().is_some_and(was_charged);
     tokio::time::timeout(LAG, admitted).await.is_ok_and(|job| has_queued(&job) && holds(&job))
 }
 

@@ -168,7 +168,13 @@ async fn fair_namespaces_refuse_or_show_unqueued_gpus(scene: &Scene) -> Result<(
     ada.hub.create(with_gpus(0, scene.pod("none"))).await?;
 
     let wrapper = scene.wrapper("wrapper", [with_gpus(1, scene.plain_job("wrapped"))]);
-    tokio::try_join!(scene.start(with_gpus(1, scene.job("queued")), 1), scene.start(wrapper, 1))?;
+    let refusal = ada.hub.refusal(wrapper.clone()).await?;
+    ensure!(refusal.contains("this AppWrapper asks for nvidia.com/gpu=1: give it the label"), "{refusal}");
+    let queued = [with_gpus(1, scene.job("queued")), wrapper.in_queue("main")];
+    futures::future::try_join_all(queued.map(|job| scene.start(job, 1))).await?;
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "early", "uid": early.uid(), "controller": true});
+    let part = with_gpus(1, scene.plain_job("part")).with(json!({"metadata": {"ownerReferences": [owner]}}));
+    ada.hub.create(part.spec(json!({"suspend": true}))).await?;
     let without = scene.start(scene.job("without"), 1).await?;
     let refusal = ada.hub.refusal(with_gpus(1, scene.pod("stowaway")).label(JOB_UID_LABEL, without.uid())).await?;
     ensure!(refusal.contains("is not admitted with nvidia.com/gpu=1"), "{refusal}");

@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn a_pod_with_gpus_is_unqueued_unless_its_job_was_granted_them() {
     let mut world = World::new([node("n", "100 a.io/gpu=100")]);
-    assert_eq!(world.run([gang("train", [pods(2, "1 a.io/gpu=2")])]), "train");
+    world.set_quota(queues(&[("q", "100 a.io/gpu=100")]));
+    assert_eq!(world.run([gang("train", [pods(2, "1 a.io/gpu=2")]).queue("q")]), "train");
     let unqueued = |world: &World| {
         let line = |it: UnqueuedUse| format!("{} {} {} {}", it.namespace, it.cluster, it.pods, it.gpus);
         world.unqueued_use().into_iter().map(line).collect::<Vec<_>>().join("; ")
@@ -28,4 +29,8 @@ fn a_pod_with_gpus_is_unqueued_unless_its_job_was_granted_them() {
     }
     world.remove_pod(&hub(), "lab", "f");
     assert_eq!(unqueued(&world), "team hub 3 a.io/gpu=4");
+
+    assert_eq!(world.run([job("in-no-queue", "1 a.io/gpu=1")]), "in-no-queue");
+    world.put_pod(&hub(), pod_of("in-no-queue", "g", "n", "1 a.io/gpu=1"));
+    assert_eq!(unqueued(&world), "team hub 4 a.io/gpu=5");
 }
