@@ -27,6 +27,12 @@ impl Pods {
         {
             extend_list(object_at(head, &["spec"]), "containers", [submitter(object)]);
         }
+        let cluster = if framework == Framework::RayJob { "/spec/rayClusterSpec" } else { "/spec" };
+        if let Some(spec) = object.pointer(cluster).filter(|spec| spec["enableInTreeAutoscaling"] == true)
+            && let Some(head) = counted.pointer_mut(&format!("{cluster}/headGroupSpec/template"))
+        {
+            extend_list(object_at(head, &["spec"]), "containers", [autoscaler(spec)]);
+        }
         Pods::to_run(framework, counted, defaults)
     }
 
@@ -96,6 +102,12 @@ fn submitter(job: &Value) -> Value {
     })
 }
 
+/// The container that KubeRay adds to the head of a cluster that autoscales, even between equal bounds.
+fn autoscaler(cluster: &Value) -> Value {
+    let usual = json!({"requests": {"cpu": "500m", "memory": "512Mi"}});
+    json!({"name": "autoscaler", "resources": cluster.pointer("/autoscalerOptions/resources").unwrap_or(&usual)})
+}
+
 #[cfg(test)]
 mod tests {
     use Framework::*;
@@ -134,7 +146,13 @@ mod tests {
     fn pods_that_an_operator_adds_or_holds_back_are_counted() {
         let mut own_submitter = ray_job("K8sJobMode");
         own_submitter["submitterPodTemplate"] = template();
+        let scaling = json!({"enableInTreeAutoscaling": true, "headGroupSpec": {"template": template()}});
+        let mut own_autoscaler = ray_job("HTTPMode");
+        own_autoscaler["rayClusterSpec"] = scaling.clone();
+        own_autoscaler["rayClusterSpec"]["autoscalerOptions"] = json!({"resources": {"requests": {"cpu": 2}}});
         for (case, framework, spec, sets, first) in [
+            ("KubeRay's autoscaler", RayCluster, scaling, vec![(1, 1500)], 1),
+            ("the author's autoscaler", RayJob, own_autoscaler, vec![(1, 3000)], 1),
             ("no submitter", RayJob, ray_job("HTTPMode"), vec![(1, 1000), (2, 1000)], 3),
             ("KubeRay's submitter", RayJob, ray_job("K8sJobMode"), vec![(1, 1000), (2, 1000), (1, 500)], 3),
             ("the author's submitter", RayJob, own_submitter, vec![(1, 1000), (2, 1000), (1, 1000)], 3),
