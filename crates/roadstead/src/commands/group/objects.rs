@@ -144,6 +144,9 @@ impl Group {
         let mut queue =
             Wanted::new(resource, key, found.cluster_queue.as_ref(), spec).label(GROUP_LABEL, Some(&self.name));
         let mut groups = queue.object["spec"]["resourceGroups"].as_array().cloned().unwrap_or_default();
+        if let Some(flavor) = &self.flavor {
+            quota::check_new_flavor(&groups, flavor, &|resource| amounts.contains_key(resource))?;
+        }
         for (resource, amount) in amounts {
             quota::set(&mut groups, self.flavor.as_deref(), resource, amount)?;
         }

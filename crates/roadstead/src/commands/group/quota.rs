@@ -55,6 +55,22 @@ pub(super) fn set(groups: &mut Vec<Value>, flavor: Option<&str>, resource: &str,
     Ok(())
 }
 
+/// Refuses a new flavor that would have no CPUs or memory beside what `is_set`. A job takes all of a resource group's
+/// resources from one flavor, so hardly any could use it.
+pub(super) fn check_new_flavor(groups: &[Value], flavor: &str, is_set: &dyn Fn(&str) -> bool) -> Result<()> {
+    if groups.iter().any(|group| flavors(group).contains(&flavor)) {
+        return Ok(());
+    }
+    let joined = groups.iter().map(covered).filter(|resources| resources.iter().copied().any(is_set));
+    match joined.flatten().find(|&resource| matches!(resource, "cpu" | "memory") && !is_set(resource)) {
+        Some(missing) => {
+            let message = format!("a job takes its {missing} from the same flavor, and `{flavor}` would have none");
+            bail!(UserError::new(message).with_hint("give `--cpu` and `--memory` in the same run"))
+        }
+        None => Ok(()),
+    }
+}
+
 /// The names of a resource group's flavors.
 pub(super) fn flavors(group: &Value) -> Vec<&str> {
     items(&group["flavors"]).filter_map(|flavor| flavor["name"].as_str()).collect()
