@@ -20,7 +20,7 @@ pub(crate) use self::room::Room;
 pub(crate) use self::span::{Maker, Span};
 use crate::Jobs;
 use crate::days::{by_day, length, overlap};
-use crate::records::Marks;
+use crate::records::{Marks, SETTLING};
 use crate::tally::{Account, Tally};
 
 /// How many of a cluster's deleted pods the journal names. Any more wait for the watermark.
@@ -106,7 +106,8 @@ impl Meter {
     pub(crate) fn see_pod(&mut self, cluster: &str, key: &ObjectKey, mut span: Span, jobs: Option<&Jobs>, now: i64) {
         let site = self.sites.entry(cluster.to_owned()).or_default();
         if let Some(earlier) = site.present.remove(key).or_else(|| Some(site.gone.remove(&span.id)?.0)) {
-            span.follow(earlier, now);
+            // What ended while its cluster was out of sight did not run until now.
+            span.follow(earlier, site.known.map_or(now, |known| now.min(known + SETTLING)));
         }
         jobs.inspect(|jobs| span.attribute(*jobs));
         site.present.insert(key.clone(), span);

@@ -107,9 +107,10 @@ impl Span {
     }
 
     /// Keeps what was learned from the same pod's `earlier` version, and may no longer be had.
-    pub(super) fn follow(&mut self, earlier: Self, now: i64) {
+    /// If it does not say when it ended, it is taken to have run until `noticed`.
+    pub(super) fn follow(&mut self, earlier: Self, noticed: i64) {
         if let End::After(last_sign) = self.end {
-            self.end = End::At(earlier.life().end.min(now).max(last_sign));
+            self.end = End::At(earlier.life().end.min(noticed).max(last_sign));
         }
         if matches!(earlier.charge, Some((Kind::Job, _))) {
             self.charge = earlier.charge;

@@ -175,7 +175,7 @@ fn a_member_that_was_cut_off_is_counted_when_it_returns() {
     let (mut hub, mut meter, start) = (Hub::default(), meter(), MIDNIGHT - 1000);
     meter.reset("east", true, start);
     show(&mut meter, pod("home", start, End::At(start + 3000)), start);
-    for id in ["ended", "vanished"] {
+    for id in ["ended", "evicted", "vanished"] {
         meter.see_pod("east", &key(id), pod(id, start, End::Open), None, start);
     }
     meter.vouch("east", start + 100);
@@ -183,13 +183,14 @@ fn a_member_that_was_cut_off_is_counted_when_it_returns() {
         hub.turn(&mut meter, now);
     }
     let behind = meter.behind(&hub.records.marks(start + 4000).unwrap(), start + 4000);
-    assert_eq!((hub.total(), behind), (3000 + 2 * 85, [("east".to_owned(), start + 100)].into()));
+    assert_eq!((hub.total(), behind), (3000 + 3 * 85, [("east".to_owned(), start + 100)].into()));
 
     meter.see_pod("east", &key("ended"), pod("ended", start, End::At(start + 500)), None, start + 5000);
+    meter.see_pod("east", &key("evicted"), pod("evicted", start, End::After(start + 300)), None, start + 5000);
     meter.lose_pod("east", &key("vanished"), false, start + 5000);
     meter.vouch("east", start + 5000);
     hub.turn(&mut meter, start + 5000);
-    assert_eq!(hub.total(), 3000 + 500 + 100);
+    assert_eq!(hub.total(), 3000 + 500 + 300 + 100);
     assert_eq!(Vec::from_iter(hub.records.all().keys()), ["2027-01-14", "2027-01-14.2", JOURNAL]);
 }
 
