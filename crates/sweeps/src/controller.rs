@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use roadstead_api::sweep::{Sweep, TASK_LABEL, split_task_name};
 use roadstead_runtime::{
@@ -74,9 +75,10 @@ impl Sweeps {
             .map(|(key, _)| key)
             .chain(unreadable)
             .for_each(|key| work.add(key, Urgency::Urgent));
+        let led_since = Timestamp::now();
         let turn = |key: ObjectKey| {
             let sweeps = self.clone();
-            async move { take_turn(&sweeps, &key).await.with_context(|| format!("Sweep {key}")) }
+            async move { take_turn(&sweeps, &key, led_since).await.with_context(|| format!("Sweep {key}")) }
         };
         work.run(WORKERS, &shutdown, turn).await;
     }

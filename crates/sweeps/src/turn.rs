@@ -44,7 +44,7 @@ enum Creation {
 }
 
 /// Returns when the next turn is due if nothing happens meanwhile.
-pub(crate) async fn take_turn(sweeps: &Sweeps, key: &ObjectKey) -> Result<Option<Duration>> {
+pub(crate) async fn take_turn(sweeps: &Sweeps, key: &ObjectKey, led_since: Timestamp) -> Result<Option<Duration>> {
     let Some(cached) = sweeps.sweeps.entry(key) else { return Ok(None) };
     let uid = cached.ok().and_then(|sweep| sweep.metadata.uid.clone()).unwrap_or_default();
     // The Jobs first, and then the sweep afresh: a status older than the Jobs would have a rerun's Job deleted.
@@ -52,7 +52,7 @@ pub(crate) async fn take_turn(sweeps: &Sweeps, key: &ObjectKey) -> Result<Option
     let Some(raw) = sweeps.hub.get_opt(&Resource::of::<Sweep>(), key).await? else { return Ok(None) };
     match raw.parse::<Sweep>() {
         Ok(sweep) if raw.uid() == uid && sweep.metadata.deletion_timestamp.is_none() => {
-            Turn { sweeps, raw, sweep, jobs }.take().await
+            Turn { sweeps, raw, sweep, jobs }.take(led_since).await
         }
         Ok(_) => Ok(None),
         Err(error) => {
@@ -64,7 +64,7 @@ pub(crate) async fn take_turn(sweeps: &Sweeps, key: &ObjectKey) -> Result<Option
 }
 
 impl Turn<'_> {
-    async fn take(&self) -> Result<Option<Duration>> {
+    async fn take(&self, led_since: Timestamp) -> Result<Option<Duration>> {
         let (old, mut news) = (self.sweep.status.clone().unwrap_or_default(), News::default());
         let indexes: IndexSet = self.sweep.spec.indexes.parse().unwrap_or_else(|error| {
             news.problem = Some(format!("`spec.indexes` cannot be read: {error}"));
@@ -79,7 +79,7 @@ impl Turn<'_> {
         for index in old.active_indexes.iter() {
             match self.jobs.get(&index).map(|job| job.phase) {
                 Some(Phase::Held | Phase::Queued) => {}
-                Some(Phase::Settling(since)) if now.duration_since(since) < SETTLING => is_settling = true,
+                Some(Phase::Settling(since)) if may_settle(since, led_since, now) => is_settling = true,
                 _ => suspects.push(index),
             }
         }
@@ -221,7 +221,25 @@ impl Turn<'_> {
     }
 }
 
+/// Whether the queue may yet write how a task ended. It could not begin to before this process led.
+fn may_settle(failed: Timestamp, led_since: Timestamp, now: Timestamp) -> bool {
+    now.duration_since(failed.max(led_since)) < SETTLING
+}
+
 /// Makes a call for each index, a few at once, and gives the answers in order.
 async fn each<T, F: Future<Output = Result<T>>>(indexes: Vec<u32>, call: impl Fn(u32) -> F) -> Result<Vec<T>> {
     stream::iter(indexes).map(call).buffered(CALLS_AT_ONCE).try_collect().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_task_waits_for_its_ending_through_a_minute_of_leading() {
+        let at = |second: i64| Timestamp::from_second(second).unwrap();
+        for (failed, led_since, waits) in [(990, 0, true), (900, 0, false), (400, 999, true), (400, 900, false)] {
+            assert_eq!(may_settle(at(failed), at(led_since), at(1000)), waits, "{failed} {led_since}");
+        }
+    }
 }
