@@ -20,6 +20,7 @@ use roadstead_planner::JobKey;
 use roadstead_runtime::{Shutdown, Urgency, WorkQueue};
 use serde_json::json;
 
+pub(crate) use self::pod::is_no_log;
 use self::witness::{Fate, Glimpse, Witness};
 use crate::Queue;
 use crate::admission::{Then, encode};

@@ -79,8 +79,13 @@ async fn tail(connection: &Connection, pod: &ObjectKey, container: &str, previou
         end.extend_from_slice(&chunk);
         end.drain(..end.len().saturating_sub(TAIL_BYTES + 1));
     }
-    let is_log = !end.is_empty() && !NO_LOG.iter().any(|excuse| end.starts_with(excuse.as_bytes()));
+    let is_log = !end.is_empty() && !is_no_log(&end);
     is_log.then(|| trimmed(&end).to_vec())
+}
+
+/// Whether an answer that begins so is a kubelet's excuse, and not a log.
+pub(crate) fn is_no_log(answer: &[u8]) -> bool {
+    NO_LOG.iter().any(|excuse| answer.starts_with(excuse.as_bytes()))
 }
 
 /// At most [`TAIL_BYTES`], from the start of a line if that loses little, and else from the start of a character.

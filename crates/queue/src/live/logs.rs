@@ -18,6 +18,7 @@ use super::jobs::{self, Found};
 use super::kept::Kept;
 use super::{Failure, authorize};
 use crate::Queue;
+use crate::ending::is_no_log;
 use crate::workload::Workload;
 
 /// The most pods that one request follows at once. Each takes a connection to their cluster.
@@ -160,11 +161,20 @@ impl Relay {
         let (connection, key) = (self.connection.clone(), ObjectKey::new(&self.job.object.namespace, &pod.name));
         let opening = async move { connection.stream(&(Resource::PODS.object_path(&key)? + &query)).await };
         let kept = self.kept.as_ref().filter(|kept| kept.pod == pod.name).map(|kept| kept.text.clone());
-        let report = |error: ApiError| Bytes::from(format!("roadstead: cannot read the log: {}\n", error.message()));
-        let chunks = futures::TryFutureExt::try_flatten_stream(opening)
-            .map(move |chunk| chunk.unwrap_or_else(|error| kept.clone().unwrap_or_else(|| report(error))));
-        if self.is_prefixed { prefixed(chunks.boxed(), format!("[{}] ", pod.name)) } else { chunks.boxed() }
+        let log = or_kept(futures::TryFutureExt::try_flatten_stream(opening).boxed(), kept);
+        if self.is_prefixed { prefixed(log, format!("[{}] ", pod.name)) } else { log }
     }
+}
+
+/// Puts what was `kept` of a log in place of a failure to read it, or of a kubelet's word that it is lost.
+fn or_kept(chunks: BoxStream<'static, Result<Bytes, ApiError>>, kept: Option<Bytes>) -> Log {
+    let report = |error: ApiError| Bytes::from(format!("roadstead: cannot read the log: {}\n", error.message()));
+    let log = chunks.enumerate().map(move |(number, chunk)| match chunk {
+        Ok(chunk) if number == 0 && is_no_log(&chunk) => kept.clone().unwrap_or(chunk),
+        Ok(chunk) => chunk,
+        Err(error) => kept.clone().unwrap_or_else(|| report(error)),
+    });
+    log.boxed()
 }
 
 /// Passes on whole lines only, so that those of several pods do not run into each other.
@@ -192,5 +202,19 @@ mod tests {
         let chunks = stream::iter(["on", "e\ntwo\nth", "ree"].map(Bytes::from)).boxed();
         let lines: Vec<_> = prefixed(chunks, "[a] ".to_owned()).collect().await;
         assert_eq!(lines, ["[a] one\n[a] two\n", "[a] three\n"]);
+    }
+
+    #[tokio::test]
+    async fn what_was_kept_stands_in_for_a_log_that_the_kubelet_has_lost() {
+        let lost = "unable to retrieve container logs for containerd://0f0e";
+        for (answer, kept, expected) in [
+            (vec![lost], Some("the end"), vec!["the end"]),
+            (vec![lost], None, vec![lost]),
+            (vec!["it quotes: ", lost], Some("the end"), vec!["it quotes: ", lost]),
+        ] {
+            let chunks = stream::iter(answer).map(Bytes::from).map(Ok::<Bytes, ApiError>).boxed();
+            let log: Vec<Bytes> = or_kept(chunks, kept.map(Bytes::from)).collect().await;
+            assert_eq!(log, expected);
+        }
     }
 }
