@@ -9,6 +9,9 @@ use crate::task::{Phase, TaskJob};
 /// The most Jobs that one turn creates, so that the first of many start without waiting for the last.
 const BATCH: usize = 100;
 
+/// How an API server says that a ResourceQuota is used up. No other refusal is mended by deleting Jobs.
+const OVER_QUOTA: &str = "exceeded quota";
+
 /// The Jobs of one sweep, by index.
 pub(crate) type Jobs = BTreeMap<u32, TaskJob>;
 
@@ -42,8 +45,9 @@ pub(crate) fn plan(indexes: &IndexSet, spec: &SweepSpec, status: &SweepStatus, j
     plan.create.extend(indexes.iter().filter(|index| is_to_come(*index) && !jobs.contains_key(index)).take(wanted));
 
     // A finished Job stays, with its whole log, until its place is needed. A ResourceQuota may allow fewer than the limit.
-    let is_blocked = status.finished().is_some_and(|condition| condition.reason == reason::BLOCKED);
-    let spare = if is_blocked { 0 } else { room.saturating_sub(plan.create.len()) };
+    let lacks_quota =
+        status.finished().is_some_and(|it| it.reason == reason::BLOCKED && it.message.contains(OVER_QUOTA));
+    let spare = if lacks_quota { 0 } else { room.saturating_sub(plan.create.len()) };
     finished.sort_by_key(|index| status.failed_indexes.contains(*index));
     plan.delete.extend(&finished[..finished.len().saturating_sub(spare)]);
     plan
@@ -89,9 +93,11 @@ mod tests {
         check(json!({"limit": 3}), status.clone(), &jobs, [&[], &[], &[5]]);
         check(json!({"limit": 2}), status.clone(), &jobs, [&[], &[4], &[5]]);
         status["conditions"] = json!([{
-            "type": "Finished", "status": "False", "reason": "Blocked", "message": "",
+            "type": "Finished", "status": "False", "reason": "Blocked", "message": "another Job is named `grid-5`",
             "lastTransitionTime": "2030-01-01T00:00:00Z",
         }]);
+        check(json!({"limit": 3}), status.clone(), &jobs, [&[], &[], &[5]]);
+        status["conditions"][0]["message"] = json!("jobs.batch \"grid-5\" is forbidden: exceeded quota: jobs");
         check(json!({"limit": 3}), status, &jobs, [&[], &[4, 0], &[5]]);
     }
 }
