@@ -75,6 +75,14 @@ impl Task {
     }
 }
 
+impl Sweep {
+    /// Whether a task's failure is void, because a rerun is asked for that the status does not show yet.
+    pub fn is_to_rerun(&self, index: u32) -> bool {
+        let status = self.status.as_ref().filter(|status| self.spec.reruns > status.reruns);
+        status.is_some_and(|status| status.failed_indexes.contains(index)) && !self.spec.cancelled.contains(index)
+    }
+}
+
 impl FailedTasks {
     /// Every failed task of `sweep`, each once.
     pub fn of(sweep: &Sweep) -> Vec<Self> {
@@ -142,12 +150,13 @@ impl QueuedJob {
     pub fn from_absent_task(sweep: &Sweep, index: u32, record: Option<TaskRecord>) -> Self {
         let (whole, never_seen) = (Self::from_sweep(sweep), Default::default());
         let (name, status) = (whole.metadata.name.unwrap_or_default(), sweep.status.as_ref().unwrap_or(&never_seen));
+        let has_failed = status.failed_indexes.contains(index) && !sweep.is_to_rerun(index);
         let TaskRecord { uid, reason, message, cluster, attempts, admitted_at, finished_at, ending, .. } =
-            record.filter(|_| status.recorded_indexes.contains(index)).unwrap_or_default();
+            record.filter(|_| has_failed && status.recorded_indexes.contains(index)).unwrap_or_default();
         let failure = status.failures.iter().find(|failure| failure.indexes.contains(index));
         let (state, reason, message) = if status.succeeded_indexes.contains(index) {
             (JobState::Succeeded, reason, message)
-        } else if status.failed_indexes.contains(index) {
+        } else if has_failed {
             let exit = failure.and_then(|failure| failure.exit_code).map(|code| format!("It exited with code {code}"));
             (JobState::Failed, reason.or(failure.map(|failure| failure.reason.clone())), message.or(exit))
         } else if sweep.spec.cancelled.contains(index) {
@@ -245,6 +254,13 @@ mod tests {
     fn a_sweep_is_unfinished_from_the_moment_that_a_rerun_is_asked_for() {
         assert_eq!(QueuedJob::from_sweep(&sweep(json!({}), reason::FAILED)).state, JobState::Failed);
         assert!(!QueuedJob::from_sweep(&sweep(json!({"reruns": 1}), reason::FAILED)).state.is_finished());
+    }
+
+    #[test]
+    fn a_failed_task_waits_from_the_moment_that_a_rerun_is_asked_for_unless_it_is_cancelled() {
+        let sweep = sweep(json!({"reruns": 1, "cancelled": "2"}), reason::FAILED);
+        let states = [0, 1, 2].map(|index| QueuedJob::from_absent_task(&sweep, index, None).state);
+        assert_eq!(states, [JobState::Succeeded, JobState::Waiting, JobState::Failed]);
     }
 
     #[test]
