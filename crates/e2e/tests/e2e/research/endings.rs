@@ -6,7 +6,7 @@ use roadstead_e2e::{Object, Scenario, Scene, eventually, manifest, scenarios};
 use roadstead_runtime::Resource;
 use serde_json::json;
 
-use super::sweeps::{account, until_answer};
+use super::sweeps::{account, ensure_encrypted, until_answer};
 
 const ENDING: &str = "roadstead.dev/ending";
 const LOG_TAIL: &str = "roadstead.dev/log-tail";
@@ -63,8 +63,7 @@ async fn an_ending_keeps_the_end_of_the_log_for_those_who_may_read_it(scene: &Sc
     try_join_all(["hub", "member-1"].map(async |cluster| {
         let script = "for n in `seq 500`; do printf 'step %060d\\n' $n; done; echo the disk is full; exit 9";
         let job = until_kept(scene, &scene.submit(real_job(cluster, script).on_cluster(cluster)).await?).await?;
-        let hidden = job["metadata"]["annotations"][LOG_TAIL].as_str().context("no log was kept")?;
-        ensure!(hidden.len() <= 5500 && !hidden.contains("disk"), "{hidden}");
+        ensure_encrypted(&job["metadata"]["annotations"][LOG_TAIL], "the disk is full")?;
         delete_pods(scene, &job).await?;
 
         let log = eventually("the log is the one that was kept", async || {

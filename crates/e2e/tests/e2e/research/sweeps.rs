@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use base64::Engine as _;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 use roadstead_e2e::{Cluster, Object, Scenario, Scene, Testbed, eventually, eventually_within, manifest, scenarios};
 use roadstead_runtime::{ObjectKey, Raw, Resource, Scope, Subscriber, Watch, Watches};
@@ -229,6 +231,8 @@ async fn a_sweeps_failed_tasks_keep_their_logs_and_run_again(scene: &Scene) -> R
     ensure!(hub.roadstead_error(&["logs", "-n", namespace, "grid_2"]).await?.contains("were removed"));
     let records = hub.list(&Resource::CONFIG_MAPS, namespace, "").await?;
     ensure!(!json!(records).to_string().contains("of s1"), "a log is stored in the clear");
+    let record = records.iter().find_map(|it| it.0["data"]["1"].as_str()).context("task 1 has no record")?;
+    ensure_encrypted(&serde_json::from_str::<Value>(record)?["logTail"], "of s1")?;
 
     let sweep = sweep_of(scene, &scene.job("grid"), "");
     let mut pod = hub.get(&sweep).await?["spec"]["jobTemplate"]["spec"]["template"].clone();
@@ -238,6 +242,14 @@ async fn a_sweeps_failed_tasks_keep_their_logs_and_run_again(scene: &Scene) -> R
     let log = hub.roadstead(&["logs", "-n", namespace, "--follow", "grid_1"]).await?;
     ensure!(log == "mended\n", "{log}");
     hub.until(&sweep, "has succeeded", |sweep| sweep.has_condition("Finished", "Succeeded")).await.map(drop)
+}
+
+/// Fails unless `stored` is a kept log of bounded size in which `words` cannot be found, even once it is decoded.
+pub(super) fn ensure_encrypted(stored: &Value, words: &str) -> Result<()> {
+    let stored = stored.as_str().context("no log was kept")?;
+    let decoded = BASE64_URL_SAFE_NO_PAD.decode(stored)?;
+    ensure!(stored.len() <= 5500 && !String::from_utf8_lossy(&decoded).contains(words), "{stored}");
+    Ok(())
 }
 
 /// Submits `job` with `--array`, and returns the sweep.
