@@ -57,6 +57,8 @@ test("a provider's groups decide what is seen, and the page that was asked for o
     user: { username: "researcher@example.org", groups: ["genomics", "system:authenticated"] },
     labsNotice: expect.stringContaining("on no class's roster"),
   });
+  await page.goto("/console/register?code=harbour");
+  await expect(page.getByText("on no class's roster")).toBeVisible();
 });
 
 test("a provider's email is matched to a roster", async ({ page }) => {
@@ -73,6 +75,11 @@ test("an email that the provider has not verified signs nobody in", async ({ pag
   await comeFromProvider(page, "unverified", "/console/");
   await expect(page.getByRole("alert")).toContainText("has not verified the email");
   expect(await stored(page)).toEqual({});
+
+  await page.context().clearCookies();
+  await comeFromProvider(page, "unverified", "/console/register?code=harbour");
+  await expect(page.getByRole("alert")).toContainText("has not verified the email");
+  await expect(page.getByLabel("Access code")).toHaveValue("harbour");
 });
 
 test("a provider's code is of no use to a sign-in that another browser began", async ({ page, request }) => {

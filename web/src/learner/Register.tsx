@@ -49,7 +49,7 @@ function Joining(): VNode {
 
 function Form({ settings }: { settings: Record<string, unknown> }): VNode {
   const { oidc } = useConfig();
-  const account = useSession()?.labs;
+  const { labs: account, labsNotice } = useSession() ?? {};
   const isOn = (name: string) => String(settings[name]) === "true";
   const text = (name: string) => (typeof settings[name] === "string" ? settings[name] : "");
   const isClosed = isOn("registration-disabled");
@@ -85,6 +85,7 @@ function Form({ settings }: { settings: Record<string, unknown> }): VNode {
       }}
     >
       {text("motd-ui") && <Notice>{text("motd-ui")}</Notice>}
+      {!account && labsNotice && <Notice tone="warn">{labsNotice}</Notice>}
       <Field label="Access code" hint="Your organiser hands it out.">
         <Input class="mono" required autocomplete="off" autocapitalize="none" value={code} onValue={setCode} />
       </Field>

@@ -9,7 +9,7 @@ import { navigate, usePlace } from "../lib/router";
 import type { Route } from "../lib/routes";
 import * as operator from "../operator/routes";
 import * as organiser from "../organiser/routes";
-import { Empty, Failure, LinkButton, Loading, Page, Toasts } from "../ui";
+import { Empty, Failure, LinkButton, Loading, Notice, Page, Toasts } from "../ui";
 import { Frame } from "./Frame";
 import { ConfigContext, useConfig, useSession } from "./session";
 import { SignIn } from "./SignIn";
@@ -68,8 +68,14 @@ function Router(props: { failure?: string }): VNode {
   if (route.needs !== "nobody" && !session?.[route.needs]) return <SignIn needs={route.needs} failure={failure} />;
   const page = <LazyPage key={path} route={route} params={params} />;
   if (route.frame !== "bare") return <Frame key={person}>{page}</Frame>;
+  if (route.needs !== "nobody") return <LazyPage key={person + path} route={route} params={params} />;
   // A public page may sign somebody in, and then go on.
-  return route.needs === "nobody" ? page : <LazyPage key={person + path} route={route} params={params} />;
+  return (
+    <>
+      {failure && <Notice tone="danger">{failure}</Notice>}
+      {page}
+    </>
+  );
 }
 
 function find(path: string): [Route | undefined, Params] {
