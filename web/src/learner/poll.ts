@@ -1,6 +1,7 @@
 import { useCallback, useEffect, useState } from "preact/hooks";
 import { hasStatus, type Live } from "../api/labs";
 import { type Resource, toError } from "../lib/async";
+import { useVisible } from "../lib/hooks";
 
 const LONGEST_DELAY = 10_000;
 
@@ -9,11 +10,15 @@ export interface Polled<T> extends Resource<T> {
   skew: number;
 }
 
-/** Follows a long poll, which must be wrapped in `useCallback`. It tries again unless the thing is gone or forbidden. */
+/**
+ * Follows a long poll, which must be wrapped in `useCallback`. It tries again unless the thing is gone or forbidden. A
+ * hidden tab takes one answer, and waits for no more.
+ */
 export function useLongPoll<T extends Live>(poll: (after: string, signal: AbortSignal) => Promise<T>): Polled<T> {
   const [state, setState] = useState<{ poll: unknown; data?: T; error?: Error; skew?: number }>();
   const [attempt, setAttempt] = useState(0);
   const reload = useCallback(() => setAttempt((count) => count + 1), []);
+  const isVisible = useVisible();
 
   useEffect(() => {
     const abort = new AbortController();
@@ -23,7 +28,7 @@ export function useLongPoll<T extends Live>(poll: (after: string, signal: AbortS
         (data) => {
           if (abort.signal.aborted) return;
           setState({ poll, data, skew: Date.parse(data.now) - Date.now() });
-          ask(data.version, 0);
+          if (isVisible) ask(data.version, 0);
         },
         (thrown: unknown) => {
           if (abort.signal.aborted) return;
@@ -40,7 +45,7 @@ export function useLongPoll<T extends Live>(poll: (after: string, signal: AbortS
       abort.abort();
       clearTimeout(timer);
     };
-  }, [poll, attempt, reload]);
+  }, [poll, attempt, reload, isVisible]);
 
   const current = state?.poll === poll ? state : undefined;
   return { data: current?.data, error: current?.error, skew: current?.skew ?? 0, reload };

@@ -41,3 +41,15 @@ export function useTitle(title: string): void {
     document.title = `${title} · Roadstead`;
   }, [title]);
 }
+
+/** Whether the tab is in sight. One that is not must hold no request open: all tabs share six connections to a host. */
+export function useVisible(): boolean {
+  const [isVisible, setVisible] = useState(!document.hidden);
+  useEffect(() => {
+    const look = (): void => setVisible(!document.hidden);
+    document.addEventListener("visibilitychange", look);
+    look();
+    return () => document.removeEventListener("visibilitychange", look);
+  }, []);
+  return isVisible;
+}

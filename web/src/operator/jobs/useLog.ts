@@ -1,6 +1,7 @@
 import { useEffect, useState } from "preact/hooks";
 import { readLog, type JobRef } from "../../api/console";
 import { toError } from "../../lib/async";
+import { useVisible } from "../../lib/hooks";
 import { Lines } from "./lines";
 
 /** How many of each pod's last lines are asked for. */
@@ -19,11 +20,14 @@ interface Reading {
 
 /**
  * Reads a log, and from its start again whenever `turn` changes. So it does when it fails, or ends while it is followed,
- * since a proxy may have cut it or new pods may have come. The old lines stay until there are new ones.
+ * since a proxy may have cut it or new pods may have come. The old lines stay until there are new ones. A hidden tab
+ * follows nothing.
  */
 export function useLog(source: JobRef, container: string, follow: boolean, turn: string): Reading {
   const [reading, setReading] = useState<Reading>({ lines: [], isCut: false, isOver: false });
+  const isResting = !useVisible() && follow;
   useEffect(() => {
+    if (isResting) return;
     const abort = new AbortController();
     let lines = new Lines();
     let drawing: ReturnType<typeof setTimeout> | undefined;
@@ -58,6 +62,6 @@ export function useLog(source: JobRef, container: string, follow: boolean, turn:
       abort.abort();
       clearTimeout(pausing);
     };
-  }, [source, container, follow, turn]);
+  }, [source, container, follow, turn, isResting]);
   return reading;
 }
