@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use futures::future::try_join_all;
+use futures::future::BoxFuture;
+use futures::{StreamExt as _, TryStreamExt as _, stream};
 use k8s_openapi::api::rbac::v1::{RoleBinding, Subject};
 use roadstead_access::{Action, Identity, Reviewer, Verdict};
 use roadstead_runtime::{ObjectKey, Resource, Scope, Watches};
@@ -21,6 +22,8 @@ use crate::shelf::Shelf;
 
 /// Longer than pages wait between two questions.
 const LIFETIME: Duration = Duration::from_secs(3);
+/// Reviews pass the connection's limits, and a person may be bound in hundreds of namespaces.
+const AT_ONCE: usize = 8;
 
 pub struct Gate {
     reviewer: Reviewer,
@@ -82,8 +85,7 @@ impl Gate {
             "" => self.bound_in(user).await?,
             one => BTreeSet::from([one.to_owned()]),
         };
-        let verdicts =
-            try_join_all(candidates.iter().map(|it| self.may(user, action.clone().in_namespace(it)))).await?;
+        let verdicts = in_turns(candidates.iter().map(|it| self.may(user, action.clone().in_namespace(it)))).await?;
         Ok(Reach::Only(candidates.into_iter().zip(verdicts).filter_map(|(it, may)| may.then_some(it)).collect()))
     }
 
@@ -119,6 +121,16 @@ impl Gate {
     }
 }
 
+/// The answers in order, of which only a few are awaited at a time.
+pub fn in_turns<'a, T, F>(questions: impl IntoIterator<Item = F>) -> BoxFuture<'a, Result<Vec<T>>>
+where
+    T: Send + 'a,
+    F: Future<Output = Result<T>> + Send + 'a,
+{
+    let questions: Vec<F> = questions.into_iter().collect();
+    Box::pin(stream::iter(questions).buffered(AT_ONCE).try_collect::<Vec<T>>())
+}
+
 fn names(subject: &Subject, namespace: &str, user: &Identity) -> bool {
     match subject.kind.as_str() {
         "User" => subject.name == user.username,
@@ -133,7 +145,22 @@ fn names(subject: &Subject, namespace: &str, user: &Identity) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
     use super::*;
+
+    #[tokio::test]
+    async fn many_questions_are_asked_a_few_at_a_time_and_answered_in_order() {
+        let (open, most) = (&AtomicUsize::new(0), &AtomicUsize::new(0));
+        let ask = |number: usize| async move {
+            most.fetch_max(open.fetch_add(1, Relaxed) + 1, Relaxed);
+            tokio::task::yield_now().await;
+            open.fetch_sub(1, Relaxed);
+            Ok::<_, Failure>(number)
+        };
+        assert_eq!(in_turns((0..200).map(ask)).await.ok(), Some(Vec::from_iter(0..200)));
+        assert_eq!(most.load(Relaxed), AT_ONCE);
+    }
 
     #[test]
     fn a_binding_names_users_groups_and_accounts_as_rbac_reads_them() {

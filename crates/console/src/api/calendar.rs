@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::{Reference, Shared, Within, jobs};
 use crate::Console;
 use crate::failure::Result;
-use crate::gate::Reach;
+use crate::gate::{Reach, in_turns};
 use crate::sessions::Person;
 
 const MOST_JOBS: usize = 200;
@@ -82,12 +82,12 @@ async fn clusters(
         _ => [namespace.to_owned()].into(),
     };
     let mut all: Vec<live::Calendar> = Vec::new();
-    for place in &places {
-        for more in console.live_list::<live::Calendar>(user, &resource, place, options).await? {
-            match all.iter_mut().find(|calendar| calendar.metadata == more.metadata) {
-                Some(calendar) => calendar.windows.get_or_insert_default().extend(more.windows.into_iter().flatten()),
-                None => all.push(more),
-            }
+    let lists = in_turns(places.iter().map(|it| console.live_list::<live::Calendar>(user, &resource, it, options)));
+    let lists = lists.await?;
+    for more in lists.into_iter().flatten() {
+        match all.iter_mut().find(|calendar| calendar.metadata == more.metadata) {
+            Some(calendar) => calendar.windows.get_or_insert_default().extend(more.windows.into_iter().flatten()),
+            None => all.push(more),
         }
     }
     all.iter_mut().filter_map(|it| it.windows.as_mut()).for_each(|windows| windows.sort_by_key(|it| it.start.0));

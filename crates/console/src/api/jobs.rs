@@ -1,6 +1,7 @@
 //! Jobs: lists, reasons, logs, and cancelling.
 
 use std::collections::HashSet;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse as _, Response};
 use futures::StreamExt as _;
-use futures::future::try_join_all;
+use futures::future::join_all;
 use roadstead_access::{Action, Identity};
 use roadstead_api::live::{JobKind, JobOptions, LogOptions, QueuedJob};
 use roadstead_api::sweep::Sweep;
@@ -24,10 +25,13 @@ use super::job_page::JobQuery;
 use super::{Shared, Within, remove, sweeps};
 use crate::Console;
 use crate::failure::{Failure, Result};
+use crate::gate::in_turns;
 use crate::memo::Memo;
 use crate::sessions::Person;
 
 const LIST_LIFETIME: Duration = Duration::from_secs(1);
+/// How long a kind that was just installed may be overlooked.
+const KINDS_LIFETIME: Duration = Duration::from_secs(3);
 /// How often the reader of a log is checked again.
 const LOG_RECHECK: Duration = Duration::from_secs(5);
 
@@ -35,21 +39,24 @@ type List = Arc<Vec<QueuedJob>>;
 
 /// The live API's lists. One depends only on its namespace and on which of the [`kinds`] the asker may list, so all
 /// who are alike in that share a copy.
-pub struct JobLists(Memo<(String, Vec<bool>), List>);
+pub struct JobLists {
+    lists: Memo<(String, Vec<bool>), List>,
+    served: Memo<(), Vec<(JobKind, Resource)>>,
+}
 
 impl Default for JobLists {
     fn default() -> Self {
-        Self(Memo::new(LIST_LIFETIME))
+        Self { lists: Memo::new(LIST_LIFETIME), served: Memo::new(KINDS_LIFETIME) }
     }
 }
 
 impl JobLists {
     pub fn prune(&self) {
-        self.0.prune();
+        self.lists.prune();
     }
 
     pub fn forget(&self, namespace: &str) {
-        self.0.forget(|(own, _)| own.is_empty() || own == namespace);
+        self.lists.forget(|(own, _)| own.is_empty() || own == namespace);
     }
 }
 
@@ -91,36 +98,77 @@ pub fn kinds() -> Vec<(JobKind, Resource)> {
     own.into_iter().chain(trained).collect()
 }
 
+/// Those of the [`kinds`] that the hub serves. The others have no jobs, so nobody's right to them is asked about.
+pub async fn served(console: &Console) -> Vec<(JobKind, Resource)> {
+    let discover = async {
+        let all = kinds();
+        let questions = Vec::from_iter(all.iter().map(|(_, resource)| is_served(console, resource.clone())));
+        let answers = join_all(questions).await;
+        let served = all.into_iter().zip(answers).filter_map(|(kind, is_served)| is_served.then_some(kind));
+        Ok::<_, Infallible>(Vec::from_iter(served))
+    };
+    let Ok(served) = console.jobs.served.get((), discover).await;
+    served
+}
+
+/// In doubt it is, which costs only a review.
+async fn is_served(console: &Console, resource: Resource) -> bool {
+    let api_version = format!("{}/{}", resource.group, resource.version);
+    !matches!(console.hub.resolve(&api_version, &resource.kind).await, Ok(None))
+}
+
 /// In `namespace`, or in all if that is empty.
 pub async fn visible(console: &Console, user: &Identity, namespace: &str) -> Result<Visible> {
-    let listable = listable(console, user, namespace).await?;
+    let served = served(console).await;
+    let usual = listable(console, user, namespace, &served).await?;
     let mut visible =
-        Visible { everywhere: shared(console, user, namespace, listable.clone()).await?, within: Vec::new() };
-    if namespace.is_empty() && listable.contains(&false) {
+        Visible { everywhere: shared(console, user, namespace, marks(&usual)).await?, within: Vec::new() };
+    let others = without(served, &usual);
+    if namespace.is_empty() && !others.is_empty() {
         let bound = console.gate.bound_in(user).await?;
-        let lists = try_join_all(bound.into_iter().map(|namespace| more_in(console, user, namespace, &listable)));
-        visible.within.extend(lists.await?.into_iter().flatten());
+        let lists = in_turns(bound.into_iter().map(|namespace| more_in(console, user, namespace, &usual, &others)));
+        let lists = lists.await?;
+        visible.within.extend(lists.into_iter().flatten());
     }
     Ok(visible)
 }
 
+/// The jobs of a namespace, if `user` may list some of `others` there, beside the `usual` kinds.
 async fn more_in(
     console: &Console,
     user: &Identity,
     namespace: String,
-    usual: &[bool],
+    usual: &[(JobKind, Resource)],
+    others: &[(JobKind, Resource)],
 ) -> Result<Option<(String, List)>> {
-    let listable = listable(console, user, &namespace).await?;
-    if listable == usual {
+    let mut listable = listable(console, user, &namespace, others).await?;
+    if listable.is_empty() {
         return Ok(None);
     }
-    let jobs = shared(console, user, &namespace, listable).await?;
+    listable.extend_from_slice(usual);
+    let jobs = shared(console, user, &namespace, marks(&listable)).await?;
     Ok(Some((namespace, jobs)))
 }
 
-async fn listable(console: &Console, user: &Identity, namespace: &str) -> Result<Vec<bool>> {
-    let actions = kinds().into_iter().map(|(_, kind)| Action::new("list", &kind).in_namespace(namespace));
-    try_join_all(Vec::from_iter(actions).into_iter().map(|action| console.gate.may(user, action))).await
+async fn listable(
+    console: &Console,
+    user: &Identity,
+    namespace: &str,
+    among: &[(JobKind, Resource)],
+) -> Result<Vec<(JobKind, Resource)>> {
+    let actions = Vec::from_iter(among.iter().map(|(_, kind)| Action::new("list", kind).in_namespace(namespace)));
+    let verdicts = in_turns(actions.into_iter().map(|action| console.gate.may(user, action))).await?;
+    Ok(among.iter().zip(verdicts).filter(|(_, may)| *may).map(|(kind, _)| kind.clone()).collect())
+}
+
+fn without(mut all: Vec<(JobKind, Resource)>, some: &[(JobKind, Resource)]) -> Vec<(JobKind, Resource)> {
+    all.retain(|kind| !some.contains(kind));
+    all
+}
+
+/// For each of the [`kinds`], whether it is among `some`.
+fn marks(some: &[(JobKind, Resource)]) -> Vec<bool> {
+    kinds().iter().map(|kind| some.contains(kind)).collect()
 }
 
 async fn shared(console: &Console, user: &Identity, namespace: &str, listable: Vec<bool>) -> Result<List> {
@@ -136,7 +184,7 @@ async fn shared(console: &Console, user: &Identity, namespace: &str, listable: V
         jobs.retain(|job| kinds.contains(&job.job_kind));
         Ok(Arc::new(jobs))
     };
-    console.jobs.0.get((namespace.to_owned(), listable.clone()), load).await
+    console.jobs.lists.get((namespace.to_owned(), listable.clone()), load).await
 }
 
 #[derive(Deserialize)]
