@@ -93,7 +93,9 @@ test("an operator sees classes, maintenance and Bastions for what they are", asy
   expect(await reservations()).toContainEqual(expect.objectContaining({ purpose: "Maintenance", cluster: "hub" }));
   const bastion = { name: "disk-full", cluster: "hub", reason: `A full disk ${MARKUP}`, sources: ["192.0.2.7/32"] };
   expect(await json(call("bastions"))).toContainEqual(expect.objectContaining(bastion));
-  expect(Object.values(await json<Api.Rights>(call("rights")))).toEqual(Array(9).fill(true));
+  const { cancel, ...others } = await json<Api.Rights>(call("rights"));
+  expect(cancel).toEqual(["Job", "AppWrapper", "Sweep"]);
+  expect(Object.values(others)).toEqual(Array(11).fill(true));
 });
 
 test("bad input is refused with its cause", async ({ callAs }) => {

@@ -85,6 +85,24 @@ test("the console lends nobody its rights: a run needs those of the schedule's w
   expect(await refusal.text()).toContain("user `planner` may not create jobs");
 });
 
+test("a right to sweeps alone shows their namespace, and offers to cancel nothing else", async ({ callAs }) => {
+  const metadata = { namespace: "genomics", name: "sweeps-only" };
+  const rules = [{ apiGroups: ["roadstead.dev"], resources: ["sweeps"], verbs: ["list", "delete"] }];
+  const [apiGroup, apiVersion] = ["rbac.authorization.k8s.io", "rbac.authorization.k8s.io/v1"];
+  const roleRef = { apiGroup, kind: "Role", name: metadata.name };
+  await apply([
+    { apiVersion, kind: "Role", metadata, rules },
+    { apiVersion, kind: "RoleBinding", metadata, roleRef, subjects: [{ kind: "User", name: "sweeper" }] },
+  ]);
+  const call = await callAs(await sessionByLink("--as=sweeper"));
+  const answer = async (path: string) => (await call(path)).json() as Promise<unknown>;
+  await expect.poll(() => answer("namespaces")).toEqual({ all: false, names: ["genomics"] });
+  for (const path of ["rights", "rights?namespace=genomics"]) {
+    await expect.poll(() => answer(path)).toMatchObject({ cancel: ["Sweep"], editSweeps: false, createJobs: false });
+  }
+  expect(await answer("rights?namespace=vision")).toMatchObject({ cancel: [] });
+});
+
 test("nothing is answered without a session, and no secret reaches the log", async ({ request, callAs }) => {
   for (const path of [...LISTS, "clusters", "quotas", "rights", "session", "jobs/genomics/align/log"]) {
     const headers = { Authorization: `Bearer ${"A".repeat(43)}` };

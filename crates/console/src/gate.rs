@@ -44,19 +44,6 @@ pub enum Reach {
     Only(BTreeSet<String>),
 }
 
-impl Reach {
-    pub fn covers(&self, namespace: &str) -> bool {
-        match self {
-            Self::All => true,
-            Self::Only(namespaces) => namespaces.contains(namespace),
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        matches!(self, Self::Only(namespaces) if namespaces.is_empty())
-    }
-}
-
 impl Gate {
     pub fn new(watches: &Watches) -> Self {
         Self {
@@ -87,6 +74,21 @@ impl Gate {
         };
         let verdicts = in_turns(candidates.iter().map(|it| self.may(user, action.clone().in_namespace(it)))).await?;
         Ok(Reach::Only(candidates.into_iter().zip(verdicts).filter_map(|(it, may)| may.then_some(it)).collect()))
+    }
+
+    /// Whether [`reach`](Self::reach) would find any namespace. It stops asking once it knows.
+    pub async fn may_somewhere(&self, user: &Identity, action: Action, namespace: &str) -> Result<bool> {
+        let may = self.may(user, action.clone().in_namespace(namespace)).await?;
+        if may || !namespace.is_empty() {
+            return Ok(may);
+        }
+        let bound = Vec::from_iter(self.bound_in(user).await?);
+        for some in bound.chunks(AT_ONCE) {
+            if in_turns(some.iter().map(|it| self.may(user, action.clone().in_namespace(it)))).await?.contains(&true) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The objects of `shelf` that `user` may list, in `namespace` or in all.

@@ -21,14 +21,17 @@ export interface Ref extends Named {
 export interface Namespaces {
   /** Whether the person may list jobs in every namespace. */
   all: boolean;
-  /** Those in which they may list jobs, reservations, schedules or Bastions, in order. */
+  /** Those in which they may list any kind of job, reservations, schedules or Bastions, in order. */
   names: string[];
 }
 
 /** What the person may do in one namespace, or with none named, in at least one. For hiding pages and buttons. */
 export interface Rights {
   listJobs: boolean;
-  cancelJobs: boolean;
+  /** The kinds of job that they may cancel. */
+  cancel: JobKind[];
+  createJobs: boolean;
+  editSweeps: boolean;
   readLogs: boolean;
   book: boolean;
   cancelReservations: boolean;
@@ -36,6 +39,7 @@ export interface Rights {
   runSchedules: boolean;
   listBastions: boolean;
   cutBastions: boolean;
+  cutConnections: boolean;
 }
 
 export interface Cluster {

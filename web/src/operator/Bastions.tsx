@@ -1,9 +1,17 @@
 import { Scissors, SquareTerminal } from "lucide-preact";
 import type { VNode } from "preact";
 import { useCallback, useState } from "preact/hooks";
-import { cutBastion, cutConnection, getBastions, type Bastion, type BastionConnection } from "../api/console";
+import {
+  cutBastion,
+  cutConnection,
+  getBastions,
+  type Bastion,
+  type BastionConnection,
+  type Rights,
+} from "../api/console";
 import { plural } from "../lib/format";
 import { useLive } from "../lib/live";
+import { distinct } from "../lib/sort";
 import {
   Badge,
   Button,
@@ -41,7 +49,7 @@ export function Bastions(): VNode {
               </Empty>
             </Card>
           ) : (
-            all.map((bastion) => <BastionCard key={bastion.uid} bastion={bastion} />)
+            distinct(all.map((it) => it.namespace)).map((own) => <Cards key={own} namespace={own} all={all} />)
           )
         }
       </Loaded>
@@ -49,16 +57,28 @@ export function Bastions(): VNode {
   );
 }
 
-function BastionCard({ bastion }: { bastion: Bastion }): VNode {
+/** The Bastions of one namespace, which share one question about rights. */
+function Cards({ namespace, all }: { namespace: string; all: Bastion[] }): VNode {
+  const rights = useRights(namespace);
+  const own = all.filter((bastion) => bastion.namespace === namespace);
+  return (
+    <>
+      {own.map((bastion) => (
+        <BastionCard key={bastion.uid} bastion={bastion} rights={rights} />
+      ))}
+    </>
+  );
+}
+
+function BastionCard({ bastion, rights }: { bastion: Bastion; rights: Partial<Rights> }): VNode {
   const { cluster, createdBy, reason, sources, nodes, ready, created, expires, connections } = bastion;
-  const mayCut = useRights(bastion.namespace).cutBastions ?? false;
   const [isCutting, setCutting] = useState(false);
   const actions = (
     <>
       <Badge dot tone={ready?.ok ? "ok" : "warn"}>
         {ready?.ok ? "Open" : inWords(ready?.reason ?? "Pending")}
       </Badge>
-      {mayCut && (
+      {rights.cutBastions && (
         <Button variant="danger" size="small" icon={Scissors} onClick={() => setCutting(true)}>
           Cut access
         </Button>
@@ -83,7 +103,7 @@ function BastionCard({ bastion }: { bastion: Bastion }): VNode {
           }}
         />
       </div>
-      {connections.length > 0 && <Connections bastion={bastion} mayCut={mayCut} />}
+      {connections.length > 0 && <Connections bastion={bastion} mayCut={rights.cutConnections ?? false} />}
       {isCutting && (
         <Confirm
           title={`Cut the access of ${bastion.name}?`}

@@ -12,6 +12,7 @@ import { navigate, usePlace } from "../../lib/router";
 import { Button, Card, Confirm, Empty, Facts, Link, Loaded, Notice, Page, Phrase, RelativeTime, toast } from "../../ui";
 import { inWords, sentence } from "../parts";
 import { useRights } from "../scope";
+import { mayCancel, mayRetry } from "./allowed";
 import { StateBadge } from "./job";
 import { Log } from "./Log";
 import { FINISHED, KINDS } from "./states";
@@ -25,7 +26,7 @@ export function JobPage({ namespace, name }: Named): VNode {
   const task = /^\d{1,9}$/.test(query.get("task") ?? "") ? Number(query.get("task")) : undefined;
   const ref = useMemo<JobRef>(() => ({ namespace, name, kind, task }), [namespace, name, kind, task]);
   const live = useLive(useCallback((signal) => getJob(ref, signal), [ref]));
-  const { cancelJobs, readLogs } = useRights(namespace);
+  const rights = useRights(namespace);
   const isGone = live.error instanceof ConsoleError && live.error.status === 404;
   const job = isGone ? undefined : live.data;
   const sweep = { to: sweepPath(namespace, name), label: name };
@@ -35,7 +36,7 @@ export function JobPage({ namespace, name }: Named): VNode {
       description={`${task === undefined ? (job?.jobKind ?? kind ?? "Job") : "Task of a sweep"} in ${namespace}`}
       back={task === undefined ? { to: "/jobs", label: "Jobs" } : sweep}
       status={job && <StateBadge state={job.state} />}
-      actions={job && cancelJobs && !FINISHED.includes(job.state) && <Cancel job={job} />}
+      actions={job && mayCancel(job, rights) && !FINISHED.includes(job.state) && <Cancel job={job} />}
     >
       {isGone ? (
         <Empty title="There is no such job" icon={SearchX}>
@@ -47,8 +48,8 @@ export function JobPage({ namespace, name }: Named): VNode {
             <div class="with-aside">
               <div class="stack">
                 {job.state === "Waiting" ? <Why job={job} /> : <News job={job} />}
-                {job.sweep && <Tasks job={job} sweep={job.sweep} mayRetry={cancelJobs ?? false} />}
-                {readLogs && job.state !== "Waiting" && <Log source={ref} job={job} />}
+                {job.sweep && <Tasks job={job} sweep={job.sweep} mayRetry={mayRetry(rights)} />}
+                {rights.readLogs && job.state !== "Waiting" && <Log source={ref} job={job} />}
               </div>
               <Details job={job} />
             </div>
