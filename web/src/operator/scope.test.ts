@@ -1,0 +1,27 @@
+// @vitest-environment jsdom
+
+import { act } from "preact/test-utils";
+import { afterEach, expect, test, vi } from "vitest";
+import { mount } from "../lib/testing";
+import { useRights } from "./scope";
+
+afterEach(() => {
+  vi.useRealTimers();
+  vi.restoreAllMocks();
+});
+
+test("rights are asked for until they come, and then no more", async () => {
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  const fetched = vi
+    .spyOn(globalThis, "fetch")
+    .mockRejectedValueOnce(new TypeError("dropped"))
+    .mockRejectedValueOnce(new TypeError("dropped"))
+    .mockResolvedValue(Response.json({ readLogs: true }));
+  const rights = await mount(function useOwn() {
+    return useRights("genomics");
+  });
+  expect(rights()).toEqual({});
+  for (let turn = 0; turn < 10; turn++) await act(async () => void (await vi.advanceTimersByTimeAsync(10_000)));
+  expect(rights()).toEqual({ readLogs: true });
+  expect(fetched).toHaveBeenCalledTimes(3);
+});
