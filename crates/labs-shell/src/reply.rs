@@ -1,7 +1,7 @@
 //! HobbyFarm's two envelopes.
 
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
@@ -63,7 +63,12 @@ impl From<&MachineError> for Reply {
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
         let Self(status, kind, message) = self;
-        envelope(status, &json!({"type": kind, "status": status.as_str(), "message": message}))
+        let response = envelope(status, &json!({"type": kind, "status": status.as_str(), "message": message}));
+        if status.is_success() {
+            return response;
+        }
+        // A refusal can be framed at an address with a token in it, beside a machine's page of the same origin.
+        ([(CONTENT_SECURITY_POLICY, "sandbox")], response).into_response()
     }
 }
 
@@ -75,4 +80,19 @@ pub fn content(document: &Value) -> Response {
 
 fn envelope(status: StatusCode, fields: &Value) -> Response {
     (status, [(CONTENT_TYPE, "application/json")], format!("{fields}\n")).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_shares_its_origin_with_no_page() {
+        for reply in [Reply::bad_request("no"), Reply::forbidden("no"), Reply::not_found("no"), Reply::failure("no")] {
+            let status = reply.0;
+            let response = reply.into_response();
+            assert_eq!(response.status(), status);
+            assert_eq!(response.headers()[CONTENT_SECURITY_POLICY], "sandbox");
+        }
+    }
 }
