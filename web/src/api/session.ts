@@ -72,9 +72,10 @@ export async function start(): Promise<Start> {
   return { config, ...(await arrival) };
 }
 
-/** Signs in with a bearer token that the hub accepts. */
+/** Signs in with a bearer token that the hub accepts. A labs account that came by password stays. */
 export async function signInWithToken(token: string): Promise<void> {
-  await signIn("token", { token });
+  const answer = await json<Stored>(send("sign-in/token", { method: "POST", body: { token } }));
+  store({ ...withoutUser(stored), ...answer });
 }
 
 /** Signs in to a labs account. A Kubernetes user who is signed in stays so. */
@@ -122,7 +123,7 @@ export async function sendAsUser(path: string, call: Call): Promise<Response> {
   try {
     return await send(path, { ...call, token });
   } catch (error) {
-    if (isUnauthorized(error) && token && token === stored?.token) store(undefined);
+    if (isUnauthorized(error) && token && token === stored?.token) store(withoutUser(stored));
     throw error;
   }
 }
@@ -166,6 +167,12 @@ async function signIn(way: string, body: object): Promise<void> {
   store(await json<Stored>(send(`sign-in/${way}`, { method: "POST", body })));
 }
 
+/** What outlasts the Kubernetes user. A link or a provider brings its own labs account, which ends with it. */
+function withoutUser(session: Stored | undefined): Stored | undefined {
+  const isApart = !session?.user || session.user.via === "token";
+  return isApart && session?.labs ? { labs: session.labs } : undefined;
+}
+
 function isUnauthorized(error: unknown): boolean {
   return error instanceof ConsoleError && error.status === 401;
 }
@@ -174,7 +181,7 @@ function read(): Stored | undefined {
   try {
     const found = JSON.parse(localStorage.getItem(SESSION_KEY) ?? "null") as Stored | null;
     const hasEnded = found?.user && Date.parse(found.user.expires) <= Date.now();
-    return found && !hasEnded ? found : undefined;
+    return hasEnded ? withoutUser(found) : (found ?? undefined);
   } catch {
     return undefined;
   }
