@@ -51,6 +51,8 @@ export interface LabSession extends Live {
   is_own: boolean;
   email: string;
   event: string;
+  /** The code by which its owner is in that class. Nobody else is told. */
+  access_code: string | null;
   scenario: string;
   course: string;
   next_scenario: string | null;

@@ -81,11 +81,14 @@ export async function startSession(what: { scenario: string; course?: string; ac
   return (await content<{ id: string }>(send("POST /session/new", form(what)))).id;
 }
 
-/** Goes from a course's session to another of its scenarios, on new machines unless the course keeps them. */
-export async function moveOn(session: string, scenario: string): Promise<string> {
-  const { course, keeps_machines } = await pollSession(session, "");
+/**
+ * Goes from a course's session to another of its scenarios, on new machines unless the course keeps them. They are of
+ * the same class, unless `code` names another.
+ */
+export async function moveOn(session: string, scenario: string, code?: string): Promise<string> {
+  const { course, keeps_machines, access_code } = await pollSession(session, "");
   if (!keeps_machines) await changeSession(session, "finished");
-  return startSession({ course, scenario });
+  return startSession({ course, scenario, access_code: code ?? access_code ?? undefined });
 }
 
 /** Waits, for up to 20 s, until its version is not `after`. */

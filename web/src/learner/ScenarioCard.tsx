@@ -90,7 +90,7 @@ export function ScenarioCard({ home, offer }: { home: Home; offer: Offer }): VNo
           title="Switch scenario?"
           action="Switch"
           danger={false}
-          onConfirm={() => moveOn(sibling.id, scenario).then(enter)}
+          onConfirm={() => moveOn(sibling.id, scenario, code).then(enter)}
           onClose={() => setAsking(false)}
         >
           You are on <strong>{home.scenarios[sibling.scenario]?.name ?? sibling.scenario}</strong> in this course. Its

@@ -52,6 +52,7 @@ async fn a_learner_and_an_organiser_follow_a_session_from_the_line_to_its_end() 
     assert_eq!(board["machines"], json!({"free": 0, "in_use": 1, "starting": 0, "failed": 0}));
     let page = learner.ask(&format!("GET {path}")).await.ok();
     assert_eq!((&page["state"], &page["pause_seconds"]), (&json!("ready"), &json!(7200)));
+    assert_eq!(page["access_code"], CODE);
     assert_eq!(page["machines"][0]["fields"], learner.ask("GET /vm/machine").await.ok());
     assert_eq!(page["machines"][0]["web_interfaces"], r#"[{"name":"web","port":80}]"#);
 
@@ -66,6 +67,7 @@ async fn a_learner_and_an_organiser_follow_a_session_from_the_line_to_its_end() 
     put(&scene.store.roles, "sessions", json!({"rules": rules})).await;
     let page = scene.staff("clerk", &["sessions"]).await.ask(&format!("GET {path}")).await.ok();
     assert_eq!((&page["is_own"], &page["email"], &page["machines"]), (&json!(false), &json!(""), &json!([])));
+    assert_eq!(page["access_code"], json!(null));
 
     let sitting = json!({"quiz": "exam", "scenario": "intro"});
     learner.json("POST /quiz/evaluation/start", sitting.clone()).await.is(201, "created");

@@ -167,9 +167,9 @@ function Finish({ goesOn, onFinish }: { goesOn: boolean; onFinish: (step: number
   );
 }
 
-function Finished({ session: { course, next_scenario: scenario } }: { session: LabSession }): VNode {
+function Finished({ session: { course, access_code, next_scenario: scenario } }: { session: LabSession }): VNode {
   const start = useAction(async (scenario: string) =>
-    navigate(path`/learn/${await startSession({ course, scenario })}`),
+    navigate(path`/learn/${await startSession({ course, scenario, access_code: access_code ?? undefined })}`),
   );
   const actions = (
     <div class="row">

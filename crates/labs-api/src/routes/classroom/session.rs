@@ -8,7 +8,7 @@ use roadstead_api::hobbyfarm::names::{ACCESS_CODE_LABEL, EVENT_LABEL};
 use roadstead_api::hobbyfarm::{Session, VirtualMachine, VirtualMachineClaim, time};
 use roadstead_labs_core::events::{self, Moment};
 use roadstead_labs_core::sessions::{self, Terms};
-use roadstead_labs_core::{Meta as _, Records, catalog, machines};
+use roadstead_labs_core::{Meta as _, Records, catalog, codes, machines};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -85,6 +85,8 @@ pub struct SessionPage {
     /// Empty unless the caller may read it.
     email: String,
     event: String,
+    /// The code by which the caller is in that class, if the session is theirs and the code is live.
+    access_code: Option<String>,
     scenario: String,
     course: String,
     /// What follows the scenario in the course.
@@ -145,6 +147,8 @@ fn page(call: &Call, session: &Session, now: Timestamp) -> SessionPage {
     let progress = sessions::open_progress(records, session.name());
     let progress = progress.iter().find(|it| it.spec.scenario == spec.scenario);
     let terms = Terms::of(records, session);
+    let grants = if is_own { codes::grants(records, &call.user, now) } else { Vec::new() };
+    let grant = grants.into_iter().find(|grant| grant.code.name() == session.label(ACCESS_CODE_LABEL));
     SessionPage {
         id: session.name().to_owned(),
         state,
@@ -158,6 +162,7 @@ fn page(call: &Call, session: &Session, now: Timestamp) -> SessionPage {
             .map(|it| it.spec.email.clone())
             .unwrap_or_default(),
         event: event.to_owned(),
+        access_code: grant.map(|grant| grant.held),
         scenario: spec.scenario.clone(),
         course: spec.course.clone(),
         next_scenario: course.into_iter().flatten().skip_while(|it| *it != spec.scenario).nth(1),
