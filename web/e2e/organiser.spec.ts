@@ -18,7 +18,7 @@ test.afterEach(closeClasses);
 test("an organiser sees that a class does not fit, books one that does, and hands out codes", async ({
   page,
   signIn,
-  browser,
+  otherPage,
 }) => {
   const name = `${unique("Tides")} ${MARKUP}`;
   await signIn("operator");
@@ -51,7 +51,7 @@ test("an organiser sees that a class does not fit, books one that does, and hand
   const codes = page.getByRole("table", { name: "One-time codes" });
   await expect(codes.getByText("Unused")).toHaveCount(2);
   await expectAccessibleInBothThemes(page);
-  const learner = await browser.newPage();
+  const learner = await otherPage();
   const email = await register(learner, await codes.locator("code").first().innerText());
   await expect(learner.getByRole("article")).toContainText("Opens in");
   await learner.close();
@@ -78,10 +78,10 @@ test("an organiser sees that a class does not fit, books one that does, and hand
 test("an organiser watches a class, opens a machine on the record, and frees it for the next in line", async ({
   page,
   signIn,
-  browser,
+  otherPage,
 }) => {
   const code = await openClass("One seat", { scenarios: ["first-steps"] });
-  const [first, second] = await Promise.all([browser.newPage(), browser.newPage(), signIn("operator")]);
+  const [first, second] = await Promise.all([otherPage(), otherPage(), signIn("operator")]);
   await page.goto(`/console/classes/${code}`);
   await expect(page.getByText("Nobody has joined yet")).toBeVisible();
   const [seated, waiting] = await Promise.all([

@@ -1,7 +1,7 @@
 // What a spec imports. All specs share one fleet, which `seed.ts` describes.
 
 import { AxeBuilder } from "@axe-core/playwright";
-import { type APIResponse, expect, type Page, test as base } from "@playwright/test";
+import { type APIResponse, type BrowserContext, expect, type Page, test as base } from "@playwright/test";
 
 import type { Session } from "../../src/api/session";
 import { roadstead } from "./commands";
@@ -25,6 +25,8 @@ interface Fixtures {
   signIn: (who: Who) => Promise<SignedIn>;
   /** Likewise, to a labs account alone. Returns its token. */
   signInToLabs: (email: string, password: string) => Promise<string>;
+  /** A page in another person's browser, which is watched for faults as `page` is. */
+  otherPage: () => Promise<Page>;
   /** Needs no browser. */
   callAs: (who: Who | SignedIn) => Promise<Caller>;
 }
@@ -58,18 +60,23 @@ export const test = base.extend<Fixtures>({
   // eslint-disable-next-line no-empty-pattern -- Playwright reads a fixture's needs from this pattern.
   baseURL: ({}, use) => use(stage().origin),
 
-  // An error in a script, a breach of the Content-Security-Policy, or an `alert` that ran fails the test.
   context: async ({ context }, use) => {
     const faults: string[] = [];
-    context.on("weberror", (error) => faults.push(error.error().stack ?? error.error().message));
-    context.on("console", (message) => {
-      if (message.text().includes("Content Security Policy")) faults.push(message.text());
-    });
-    context.on("dialog", (dialog) => {
-      if (dialog.type() === "alert") faults.push(`a script ran alert(${dialog.message()})`);
-      void dialog.accept();
-    });
+    watch(context, faults);
     await use(context);
+    expect(faults).toEqual([]);
+  },
+
+  otherPage: async ({ browser }, use) => {
+    const faults: string[] = [];
+    const contexts: BrowserContext[] = [];
+    await use(async () => {
+      const context = await browser.newContext();
+      contexts.push(context);
+      watch(context, faults);
+      return context.newPage();
+    });
+    await Promise.all(contexts.map((context) => context.close()));
     expect(faults).toEqual([]);
   },
 
@@ -96,6 +103,18 @@ export const test = base.extend<Fixtures>({
       return (path, method = "GET", data) => request.fetch(`/console/api/${path}`, { method, headers, data });
     }),
 });
+
+/** Notes what fails a test: an error in a script, a breach of the Content-Security-Policy, or an `alert` that ran. */
+function watch(context: BrowserContext, faults: string[]): void {
+  context.on("weberror", (error) => faults.push(error.error().stack ?? error.error().message));
+  context.on("console", (message) => {
+    if (message.text().includes("Content Security Policy")) faults.push(message.text());
+  });
+  context.on("dialog", (dialog) => {
+    if (dialog.type() === "alert") faults.push(`a script ran alert(${dialog.message()})`);
+    void dialog.accept();
+  });
+}
 
 function sessionOf(who: Who): Promise<SignedIn> {
   if (who !== "operator") return sessionByToken(stage().tokens[who]);
