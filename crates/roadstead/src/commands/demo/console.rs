@@ -13,13 +13,16 @@ use roadstead_labs_core::ids;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use super::learner::Learner;
 use super::screen;
 use super::shell::Shell;
+use super::tour::until;
 
 const ORGANISER: &str = "organiser";
 const CODE: &str = "lighthouse";
 
-/// Prints a link that signs in as the sandbox's administrator. If the demo is to `exit`, it tries the link itself.
+/// Prints a link that signs in as the sandbox's administrator. If the demo is to `exit`, it tries the link and
+/// the class itself.
 pub async fn run(shell: &Shell<'_>, address: SocketAddr, exit: bool) -> Result<()> {
     screen::heading("Open the console")?;
     shell.run_one(&format!("roadstead lab admin {ORGANISER} --password-stdin"), ids::random(20).into()).await?;
@@ -32,11 +35,12 @@ pub async fn run(shell: &Shell<'_>, address: SocketAddr, exit: bool) -> Result<(
     if !has_pages {
         screen::text(page.text().await?)?;
     }
+    shell.run_one("kubectl apply -n hobbyfarm -f -", open_class()?.to_string().into()).await?;
     if exit {
-        return sign_in(&http, link.trim()).await;
+        sign_in(&http, link.trim()).await?;
+        return join(address).await;
     }
 
-    shell.run_one("kubectl apply -n hobbyfarm -f -", open_class()?.to_string().into()).await?;
     screen::text("That link signs you in once, as operator and organiser. To be a learner, open a private window at")?;
     screen::text(format_args!("http://{address}{ROOT}register?code={CODE}"))?;
     if has_pages && has_desktop() {
@@ -56,6 +60,13 @@ async fn sign_in(http: &Client, link: &str) -> Result<()> {
         session["user"]["username"].as_str().with_context(|| format!("the link failed: {}", session["message"]))?;
     ensure!(session["labs"]["email"] == ORGANISER, "the link signs in to no labs account");
     screen::text(format_args!("It signs in as {name}, and as {ORGANISER} in labs."))
+}
+
+/// Any code registers, so only a scenario that starts shows that the class is open.
+async fn join(address: SocketAddr) -> Result<()> {
+    let visitor = Learner::register(address, "visitor", CODE).await?;
+    until("the open class takes a learner", async || visitor.start("first-steps").await).await?;
+    screen::text(format_args!("The code {CODE} lets a visitor into the open class."))
 }
 
 /// It is small, so that the room for the things to try is still there.
