@@ -21,7 +21,10 @@ test("rights are asked for until they come, and then no more", async () => {
     return useRights("genomics");
   });
   expect(rights()).toEqual({});
-  for (let turn = 0; turn < 10; turn++) await act(async () => void (await vi.advanceTimersByTimeAsync(10_000)));
+  const pass = async () => {
+    await vi.advanceTimersByTimeAsync(10_000);
+  };
+  for (let turn = 0; turn < 10; turn++) await act(pass);
   expect(rights()).toEqual({ readLogs: true });
   expect(fetched).toHaveBeenCalledTimes(3);
 });
