@@ -32,7 +32,8 @@ impl Tasks {
                 && job.stage != Stage::Foreign
         });
         // The Job of a task that is to run again speaks of the time before.
-        let is_counted = |index| sweep.status.as_ref().is_some_and(|it| it.has_begun(index));
+        let is_counted =
+            |index| sweep.status.as_ref().is_some_and(|it| it.has_begun(index)) && !sweep.is_to_rerun(index);
         let jobs = jobs.into_iter().filter_map(|job| Some((job.task.as_ref()?.index, job)));
         Some(Tasks { jobs: jobs.filter(|(index, _)| is_counted(*index)).collect(), key: key.clone(), sweep })
     }
@@ -136,6 +137,6 @@ impl Tasks {
         let raw = queue.fleet.hub_connection().get_opt(&Resource::CONFIG_MAPS, &key).await?;
         let data = raw.and_then(|raw| raw.parse::<ConfigMap>().ok()?.data).unwrap_or_default();
         let read = |index: u32| Some((index, serde_json::from_str(data.get(&index.to_string())?).ok()?));
-        Ok(status.recorded_indexes.iter().filter_map(read).collect())
+        Ok(status.recorded_indexes.iter().filter(|index| !self.sweep.is_to_rerun(*index)).filter_map(read).collect())
     }
 }
