@@ -36,13 +36,14 @@ export async function tokenOf(namespace: string, account: string): Promise<strin
 /** Tries `attempt` until it neither throws nor gives something false, and returns what it gave. */
 export async function until<T>(what: string, attempt: () => Promise<T | false | undefined>): Promise<T> {
   let cause: unknown;
-  for (const deadline = Date.now() + PATIENCE; Date.now() < deadline; await sleep(150)) {
+  for (const deadline = Date.now() + PATIENCE; Date.now() < deadline;) {
     try {
       const outcome = await attempt();
       if (outcome) return outcome;
     } catch (error) {
       cause = error;
     }
+    await sleep(150);
   }
   throw new Error(`gave up waiting until ${what}`, { cause });
 }
