@@ -129,6 +129,7 @@ pub(crate) struct Signals {
     pub(crate) planned: Notify,
     pub(crate) catalog_changed: Notify,
     pub(crate) sites_changed: Notify,
+    pub(crate) quota_applied: Notify,
     pub(crate) queues_changed: Notify,
     pub(crate) usage_changed: Notify,
     pub(crate) room_changed: Notify,

@@ -35,6 +35,8 @@ pub(crate) struct Catalog {
     pub(super) stored: BTreeMap<Reporter, Stored>,
     /// Those whose status is to be looked at.
     pub(super) to_report: BTreeSet<Reporter>,
+    /// Those whose spec is new or has changed, until their status has answered that.
+    pub(super) edited: BTreeSet<Reporter>,
 }
 
 /// The API group of a QuotaSubtree. Where both have an object of one name, the first counts.
@@ -152,8 +154,10 @@ impl Catalog {
         if let Some(object) = object {
             let revision = previous.filter(|_| !has_changed).map_or(self.revision, |previous| previous.revision);
             self.stored.insert(reporter.clone(), Stored::of(&object, revision));
+            self.edited.extend(has_changed.then(|| reporter.clone()));
             self.to_report.insert(reporter);
         } else {
+            self.edited.remove(&reporter);
             self.to_report.remove(&reporter);
         }
     }

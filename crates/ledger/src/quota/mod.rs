@@ -104,6 +104,7 @@ async fn hand_over(ledger: Arc<Ledger>, detector: Detector, watches: Vec<Watch>)
         }
         ledger.tell(|tenant| news.iter().for_each(|change| tenant.changed(change)));
         let _ = ledger.signals.quota_loaded.set(());
+        ledger.signals.quota_applied.notify_one();
         ledger.signals.queues_changed.notify_one();
 
         if !is_idle {

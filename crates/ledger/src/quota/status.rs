@@ -2,6 +2,7 @@
 //!
 //! Admissions compete with these writes for the API server. So they go one at a time on the background lane, in rounds
 //! that write each object at most once and only if it differs, and a round that was slow is followed by a long pause.
+//! Only an object that is new or edited is answered at once, since somebody is waiting to see whether it is sound.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use roadstead_api::kueue::{self, FairSharingStatus, FlavorUsage, ResourceUsage};
 use roadstead_api::names::ACTIVE_CONDITION;
 use roadstead_fleet::set_condition;
 use roadstead_planner::{QueueName, QueueStatus, quantity};
-use roadstead_runtime::{ApiError, Events, ObjectKey, Resource, Rights, Watch};
+use roadstead_runtime::{ApiError, Connection, Events, ObjectKey, Resource, Rights, Watch};
 use serde::Deserialize as _;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -83,17 +84,41 @@ pub(super) fn rights() -> Rights {
 
 pub(super) async fn write_while_leader(ledger: Arc<Ledger>, events: Events, watches: Vec<(Resource, Watch)>) {
     ledger.leading().await;
+    tokio::join!(answer_edits(&ledger, &watches), write_in_rounds(&ledger, &events, &watches));
+}
+
+async fn answer_edits(ledger: &Ledger, watches: &[(Resource, Watch)]) {
+    let next = || {
+        let catalog = ledger.catalog.read();
+        let is_applied = |it: &&Reporter| catalog.stored.get(it).is_some_and(|it| it.revision <= catalog.applied);
+        catalog.edited.iter().find(is_applied).cloned()
+    };
+    loop {
+        while let Some(reporter) = next() {
+            // The next round looks at it again, and so retries and reports a failure.
+            let _ = write(ledger, ledger.fleet.hub_connection(), &reporter, watches).await;
+            let mut catalog = ledger.catalog.write();
+            catalog.edited.remove(&reporter);
+            catalog.to_report.insert(reporter);
+            ledger.signals.queues_changed.notify_one();
+        }
+        ledger.signals.quota_applied.notified().await;
+    }
+}
+
+async fn write_in_rounds(ledger: &Ledger, events: &Events, watches: &[(Resource, Watch)]) {
+    let hub = ledger.fleet.hub_connection().background();
     let (mut reported, mut reported_at) = (BTreeSet::new(), 0);
     loop {
         let started = Instant::now();
         let applied = ledger.catalog.read().applied;
         if std::mem::replace(&mut reported_at, applied) != applied {
-            reported = report_subtrees(&ledger, &events, &reported);
+            reported = report_subtrees(ledger, events, &reported);
         }
 
         let mut failure = None;
-        for reporter in due(&ledger) {
-            match write(&ledger, &reporter, &watches).await {
+        for reporter in due(ledger) {
+            match write(ledger, &hub, &reporter, watches).await {
                 // The watch will bring the newer version, which is then due.
                 Err(error) if error.is_conflict() || error.is_not_found() => {}
                 Err(error) => {
@@ -146,10 +171,16 @@ fn due(ledger: &Ledger) -> BTreeSet<Reporter> {
         due.extend(catalog.stored.range(Reporter::Cohort(ObjectKey::default())..).map(|(cohort, _)| cohort.clone()));
     }
     due.extend(changed.into_iter().filter_map(Reporter::of));
+    due.retain(|reporter| !catalog.edited.contains(reporter));
     due
 }
 
-async fn write(ledger: &Ledger, reporter: &Reporter, watches: &[(Resource, Watch)]) -> Result<(), ApiError> {
+async fn write(
+    ledger: &Ledger,
+    hub: &Connection,
+    reporter: &Reporter,
+    watches: &[(Resource, Watch)],
+) -> Result<(), ApiError> {
     let stored = {
         let mut catalog = ledger.catalog.write();
         let stored = catalog.stored.get(reporter).filter(|_| !catalog.kueue_is_installed).cloned();
@@ -178,7 +209,7 @@ async fn write(ledger: &Ledger, reporter: &Reporter, watches: &[(Resource, Watch
 
     let (resource, key) = reporter.address();
     let patch = json!({"metadata": {"resourceVersion": stored.resource_version}, "status": status});
-    let written = ledger.fleet.hub_connection().background().merge_patch_status(&resource, key, patch).await?;
+    let written = hub.merge_patch_status(&resource, key, patch).await?;
     watches.iter().filter(|(watched, _)| *watched == resource).for_each(|(_, watch)| watch.assume(&written));
     Ok(())
 }
