@@ -291,13 +291,12 @@ async fn a_member_is_cleaned_when_it_returns_and_before_it_leaves(scene: &Scene)
 /// The first leader is frozen amid a burst of bookings, some of which it has proposed and not yet confirmed.
 async fn a_frozen_leader_confirms_nothing_that_its_successor_gave_away(scene: &Scene) -> Result<()> {
     const HOURS: i64 = 40;
-    let flags = ["--webhooks=off", "--lease-duration=5s"];
-    let mut first = scene.testbed.run(&flags).await?;
+    let mut first = scene.testbed.run(&["--webhooks=off", "--lease-duration=7s"]).await?;
     let node = scene.nodes(scene.hub(), 1, "4").await?.remove(0);
     scene.queue(100).await?;
     let unchecked = refused(scene, maintenance("unchecked", &node), "AuthorNotChecked").await?;
     assert!(unchecked.says("webhooks, which are off"));
-    let second = scene.testbed.run(&flags).await?;
+    let second = scene.testbed.run(&["--webhooks=off"]).await?;
 
     let start = in_seconds(HOUR);
     let burst = async |name: &str| {

@@ -24,19 +24,19 @@ use tokio::sync::watch;
 const CLASS: &str = "crowd";
 const LEARNERS: usize = 200;
 const MACHINES: usize = 100;
-const FLAGS: [&str; 2] = ["--components=labs", "--lease-duration=7s"];
 
 #[tokio::test]
 async fn no_machine_has_two_owners_and_none_leaks_though_the_leader_dies() -> Result<()> {
     let shape = NodeShape { count: 4, ..NodeShape::default() };
     let testbed = Testbed::start_with(|options| Options { shape, ..options }).await?;
     let hub = &testbed.hub;
-    let leader = testbed.run(&FLAGS).await?;
+    let leader = testbed.run(&["--components=labs"]).await?;
     hub.apply(labs::machine_type(CLASS, "busybox", json!({"cpu": "10m", "memory": "16Mi"}))).await?;
     hub.apply([labs::scenario(CLASS).spec(json!({"keepalive_duration": "1h"}))]).await?;
     let event = hub.create(labs::event(CLASS, MACHINES)).await?;
     labs::until_ready(hub, &event).await?;
-    let standby = testbed.run(&FLAGS).await?;
+    // Nobody follows it, and its Lease has to outlast an API server that the crowd slows down.
+    let standby = testbed.run(&["--components=labs", "--lease-duration=70s"]).await?;
 
     let sites = [Site::of(&leader, &leader).await?, Site::of(&standby, &standby).await?];
     let sign_in = async |number: usize| {

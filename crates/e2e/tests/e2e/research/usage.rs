@@ -38,7 +38,7 @@ async fn usage_matches_pod_lifetimes_across_leaders(scene: &Scene) -> Result<()>
     let pods = Scope::all(Resource::PODS).in_namespace(&scene.namespace);
     let _watches = [hub, member].map(|it| Watches::new(it.connection.clone()).subscribe(pods.clone(), witness.clone()));
     // The API server calls whichever was started last, so each standby answers for its leader.
-    let replica = async || super::run(&scene.testbed, &["--lease-duration=8s"]).await;
+    let replica = async || super::run(&scene.testbed, &[]).await;
     let mut first = replica().await?;
     let leader = next_leader(hub, "").await?;
     let second = replica().await?;
