@@ -6,7 +6,7 @@ SEEDS ?= 1 2 3
 # Tests on real clusters spend much of their time waiting, so even two cores can run three.
 export RUST_TEST_THREADS ?= 3
 # Cargo would take make's number of jobs for its own.
-unexport MAKEFLAGS
+unexport MAKEFLAGS MFLAGS
 # Where `install-deps.sh node` puts a Node that is newer than the system's.
 export PATH := $(CURDIR)/target/node/bin:$(PATH)
 
