@@ -41,14 +41,11 @@ const MUTATE_HOST_NAME: &str = "/mutate-host-name";
 const MUTATE_WRAPPER: &str = "/mutate-workload-codeflare-dev-v1beta2-appwrapper";
 const VALIDATE_WRAPPER: &str = "/validate-workload-codeflare-dev-v1beta2-appwrapper";
 
+/// One kind for each API group of wrappers.
+const WRAPPERS: &[Kind] = &[Kind::AppWrapper, Kind::LegacyAppWrapper];
+
 /// The hooks to register, for a controller that the hub knows as `username`.
 pub fn hooks(username: &str) -> Vec<Hook> {
-    let rules = |kinds: &[Kind], operations: &[&str]| -> Vec<RuleWithOperations> {
-        // A wrapper is read at whichever version it comes in. The API server converts the others.
-        let any_version = |kind: &Kind| Resource { version: "*".into(), ..kind.resource() };
-        let resources = kinds.iter().map(|kind| if kind.is_wrapper() { any_version(kind) } else { kind.resource() });
-        resources.map(|resource| rule(resource, operations)).collect()
-    };
     let with_queue_label = |operator| with_label(names::QUEUE_NAME_LABEL, operator);
     let condition = |name: &str, expression: String| MatchCondition { name: name.to_owned(), expression };
     let not_ours = condition("not-roadstead", format!("request.userInfo.username != {}", json!(username)));
@@ -85,7 +82,6 @@ pub fn hooks(username: &str) -> Vec<Hook> {
             },
         ]
     };
-    let wrappers = &[Kind::AppWrapper, Kind::LegacyAppWrapper];
     let mut hooks = by_label("jobs", &[Kind::Job], MUTATE_JOB, VALIDATE_JOB);
     hooks.extend(by_label("training", &Framework::ALL.map(Kind::Training), MUTATE_TRAINING, VALIDATE_TRAINING));
     hooks.extend([
@@ -93,11 +89,18 @@ pub fn hooks(username: &str) -> Vec<Hook> {
             object_selector: with_label(names::KNOWN_AS_LABEL, "Exists"),
             ..hook(HookKind::Mutating, "host-names", MUTATE_HOST_NAME, vec![rule(Resource::PODS, &["CREATE"])])
         },
-        hook(HookKind::Mutating, "appwrappers", MUTATE_WRAPPER, rules(wrappers, &["CREATE", "UPDATE"])),
-        hook(HookKind::Validating, "appwrappers", VALIDATE_WRAPPER, rules(wrappers, &["CREATE", "UPDATE"])),
+        hook(HookKind::Mutating, "appwrappers", MUTATE_WRAPPER, rules(WRAPPERS, &["CREATE", "UPDATE"])),
+        hook(HookKind::Validating, "appwrappers", VALIDATE_WRAPPER, rules(WRAPPERS, &["CREATE", "UPDATE"])),
     ]);
     hooks.extend(unqueued::hooks());
     hooks
+}
+
+fn rules(kinds: &[Kind], operations: &[&str]) -> Vec<RuleWithOperations> {
+    // A wrapper is read at whichever version it comes in. The API server converts the others.
+    let any_version = |kind: &Kind| Resource { version: "*".into(), ..kind.resource() };
+    let resources = kinds.iter().map(|kind| if kind.is_wrapper() { any_version(kind) } else { kind.resource() });
+    resources.map(|resource| rule(resource, operations)).collect()
 }
 
 fn rule(resource: Resource, operations: &[&str]) -> RuleWithOperations {

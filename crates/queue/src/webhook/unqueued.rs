@@ -16,7 +16,7 @@ use roadstead_planner::{Resources, is_gpu, quantity};
 use roadstead_runtime::{FailurePolicy, Hook, HookKind, ObjectKey, Resource};
 use serde_json::{Value, json};
 
-use super::{Review, Verdict, rule, with_label, wrapper};
+use super::{Review, Verdict, WRAPPERS, rule, rules, with_label, wrapper};
 use crate::Queue;
 use crate::admission::Admission;
 use crate::workload::{Kind, Workload};
@@ -54,7 +54,6 @@ pub(super) fn hooks() -> [Hook; 4] {
     let has_gpus = condition("asks-for-gpus", has_gpus);
     let names_a_job =
         format!("has(object.metadata.labels) && {}.exists(key, key in object.metadata.labels)", json!(JOB_LABELS));
-    let any_version = |kind: Kind| rule(Resource { version: "*".into(), ..kind.resource() }, &["CREATE", "UPDATE"]);
     // Only a v1beta1 wrapper's templates can be edited.
     let has_new_templates = "request.operation == 'CREATE' || (has(object.spec) && has(object.spec.resources) && \
         !(has(oldObject.spec) && has(oldObject.spec.resources) && object.spec.resources == oldObject.spec.resources))";
@@ -74,7 +73,7 @@ pub(super) fn hooks() -> [Hook; 4] {
         },
         // A wrapper runs without a LocalQueue, and may do so on a member, where no hook sees its pods.
         Hook {
-            rules: vec![any_version(Kind::AppWrapper), any_version(Kind::LegacyAppWrapper)],
+            rules: rules(WRAPPERS, &["CREATE", "UPDATE"]),
             object_selector: with_label(QUEUE_NAME_LABEL, "DoesNotExist"),
             match_conditions: vec![condition("has-new-templates", has_new_templates.to_owned())],
             ..hook("unqueued-appwrappers", Kind::AppWrapper.resource(), FailurePolicy::Fail)

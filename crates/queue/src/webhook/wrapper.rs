@@ -3,14 +3,14 @@
 use roadstead_access::{Action, Verdict as Access};
 use roadstead_api::names;
 use roadstead_api::workload::{AppWrapperSpec, Dialect};
-use roadstead_planner::Resources;
+use roadstead_planner::{Demand, Resources};
 use roadstead_runtime::{Raw, Resource};
 use serde_json::Value;
 
 use super::{Review, Verdict};
 use crate::Queue;
 use crate::manifest::{Header, NAME_LIMIT, add_labels, object_at, shorten};
-use crate::wrapper::{Contents, Wrapper, seal_of, templates_of};
+use crate::wrapper::{Wrapper, seal_of, templates_of};
 
 /// Checks the author of new templates and seals them; and sends a new wrapper to its queue.
 pub(super) async fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
@@ -144,11 +144,8 @@ fn guard_charge(queue: &Queue, review: &Review) -> Verdict {
 /// What the wrapper's pods request in all. One that cannot be read makes none.
 pub(super) fn requests(queue: &Queue, review: &Review) -> Resources {
     let contents = parse(&review.object, &review.namespace).and_then(|wrapper| wrapper.contents(queue));
-    let mut total = Resources::default();
-    for set in contents.iter().flat_map(Contents::pod_sets) {
-        total.add(&set.requests.times(set.count));
-    }
-    total
+    let pod_sets = contents.map(|contents| contents.pod_sets().to_vec()).unwrap_or_default();
+    Demand { pod_sets, ..Demand::default() }.total()
 }
 
 /// The field means nothing in a v1beta1 wrapper, though the shared schema allows it.
