@@ -81,6 +81,11 @@ impl Sweep {
         let status = self.status.as_ref().filter(|status| self.spec.reruns > status.reruns);
         status.is_some_and(|status| status.failed_indexes.contains(index)) && !self.spec.cancelled.contains(index)
     }
+
+    /// Whether a Job with a task's name is its present run. If not, it is from before a rerun, or is still held.
+    pub fn counts_job_of(&self, index: u32) -> bool {
+        self.status.as_ref().is_some_and(|status| status.has_begun(index)) && !self.is_to_rerun(index)
+    }
 }
 
 impl FailedTasks {

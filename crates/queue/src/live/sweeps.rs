@@ -31,11 +31,8 @@ impl Tasks {
                 && job.object.namespace == key.namespace
                 && job.stage != Stage::Foreign
         });
-        // The Job of a task that is to run again speaks of the time before.
-        let is_counted =
-            |index| sweep.status.as_ref().is_some_and(|it| it.has_begun(index)) && !sweep.is_to_rerun(index);
         let jobs = jobs.into_iter().filter_map(|job| Some((job.task.as_ref()?.index, job)));
-        Some(Tasks { jobs: jobs.filter(|(index, _)| is_counted(*index)).collect(), key: key.clone(), sweep })
+        Some(Tasks { jobs: jobs.filter(|(index, _)| sweep.counts_job_of(*index)).collect(), key: key.clone(), sweep })
     }
 
     /// The sweep as one job. While it waits, it has the explanation of its next task.

@@ -38,10 +38,7 @@ impl Hub {
     pub(super) async fn find_task(&self, sweep: StoredJob, index: u32) -> anyhow::Result<StoredJob> {
         sweep.require_tasks(&IndexSet::from_iter([index]))?;
         let key = ObjectKey::new(&sweep.key.namespace, task_name(&sweep.key.name, index));
-        let parsed = sweep.sweep()?;
-        // Until the sweep has counted it, a Job of that name is from before a rerun, or is held.
-        if parsed.status.as_ref().is_some_and(|status| status.has_begun(index))
-            && !parsed.is_to_rerun(index)
+        if sweep.sweep()?.counts_job_of(index)
             && let Some(raw) = self.connection.get_opt(&Resource::JOBS, &key).await.context("cannot read the task")?
         {
             let job = StoredJob::new(&Resource::JOBS, &raw)?;
