@@ -121,8 +121,7 @@ async fn is_served(console: &Console, resource: Resource) -> bool {
 pub async fn visible(console: &Console, user: &Identity, namespace: &str) -> Result<Visible> {
     let served = served(console).await;
     let usual = listable(console, user, namespace, &served).await?;
-    let mut visible =
-        Visible { everywhere: shared(console, user, namespace, marks(&usual)).await?, within: Vec::new() };
+    let mut visible = Visible { everywhere: shared(console, user, namespace, &usual).await?, within: Vec::new() };
     let others = without(served, &usual);
     if namespace.is_empty() && !others.is_empty() {
         let bound = console.gate.bound_in(user).await?;
@@ -146,7 +145,7 @@ async fn more_in(
         return Ok(None);
     }
     listable.extend_from_slice(usual);
-    let jobs = shared(console, user, &namespace, marks(&listable)).await?;
+    let jobs = shared(console, user, &namespace, &listable).await?;
     Ok(Some((namespace, jobs)))
 }
 
@@ -171,8 +170,8 @@ fn marks(some: &[(JobKind, Resource)]) -> Vec<bool> {
     kinds().iter().map(|kind| some.contains(kind)).collect()
 }
 
-async fn shared(console: &Console, user: &Identity, namespace: &str, listable: Vec<bool>) -> Result<List> {
-    if !listable.contains(&true) {
+async fn shared(console: &Console, user: &Identity, namespace: &str, listable: &[(JobKind, Resource)]) -> Result<List> {
+    if listable.is_empty() {
         return Ok(List::default());
     }
     let resource = Resource::of::<QueuedJob>();
@@ -180,11 +179,10 @@ async fn shared(console: &Console, user: &Identity, namespace: &str, listable: V
     let load = async {
         let mut jobs: Vec<QueuedJob> = console.live_list(user, &resource, namespace, &()).await?;
         // The asker may have gained a right since it was checked, and those who share the copy may not have.
-        let kinds = Vec::from_iter(kinds().into_iter().zip(&listable).filter(|(_, may)| **may).map(|((it, _), _)| it));
-        jobs.retain(|job| kinds.contains(&job.job_kind));
+        jobs.retain(|job| listable.iter().any(|(kind, _)| *kind == job.job_kind));
         Ok(Arc::new(jobs))
     };
-    console.jobs.lists.get((namespace.to_owned(), listable.clone()), load).await
+    console.jobs.lists.get((namespace.to_owned(), marks(listable)), load).await
 }
 
 #[derive(Deserialize)]
