@@ -207,23 +207,22 @@ impl Candidate {
 
     /// Renews until the Lease is found to be no longer ours.
     async fn hold(&self, lease: &mut Lease) {
-        let mut next = Instant::now() + self.options.renew_period;
+        let (mut sent, mut pause) = (Instant::now(), self.options.renew_period);
         loop {
-            tokio::time::sleep_until(next).await;
-            let sent = Instant::now();
             // The deadline runs from the sending too, so a slow answer must not put off the next renewal.
-            next = sent
-                + match self.update(lease, |spec| spec.renew_time = Some(now())).await {
-                    Ok(Term::Ours) => {
-                        self.fence.hold_until(sent + self.options.renew_deadline);
-                        self.options.renew_period
-                    }
-                    Ok(Term::Over) => return,
-                    Err(error) => {
-                        tracing::warn!(lease = %self.options.lease, "cannot renew the Lease: {error}");
-                        self.options.renew_period / 2
-                    }
-                };
+            tokio::time::sleep_until(sent + pause).await;
+            sent = Instant::now();
+            pause = match self.update(lease, |spec| spec.renew_time = Some(now())).await {
+                Ok(Term::Ours) => {
+                    self.fence.hold_until(sent + self.options.renew_deadline);
+                    self.options.renew_period
+                }
+                Ok(Term::Over) => return,
+                Err(error) => {
+                    tracing::warn!(lease = %self.options.lease, "cannot renew the Lease: {error}");
+                    self.options.renew_period / 2
+                }
+            };
         }
     }
 
