@@ -4,12 +4,11 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
-use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use roadstead_api::hobbyfarm::names::SETTING_SCOPE_LABEL;
 use roadstead_api::hobbyfarm::{self, GROUP, Setting};
 use roadstead_labs_core::{Meta as _, Records};
-use roadstead_runtime::{Hook, Rights};
+use roadstead_runtime::{Hook, Resource, Rights};
 use serde_json::{Value, json};
 
 use crate::property;
@@ -28,19 +27,11 @@ pub fn router(records: Records) -> Router {
 
 /// What the API server is to send there.
 pub fn hooks(namespace: &str) -> Vec<Hook> {
-    let words = |words: &[&str]| Some(words.iter().map(|&word| word.to_owned()).collect());
-    let rule = RuleWithOperations {
-        api_groups: words(&[GROUP]),
-        api_versions: words(&["v1"]),
-        operations: words(&["CREATE", "UPDATE"]),
-        resources: words(&["settings"]),
-        scope: Some("Namespaced".to_owned()),
-    };
     let match_labels = Some([("kubernetes.io/metadata.name".to_owned(), namespace.to_owned())].into());
     vec![Hook {
         name: NAME.to_owned(),
         path: VALIDATION_PATH.to_owned(),
-        rules: vec![rule],
+        rules: vec![Hook::rule(Resource::of::<Setting>(), &["CREATE", "UPDATE"])],
         namespace_selector: Some(LabelSelector { match_labels, ..LabelSelector::default() }),
         ..Hook::default()
     }]

@@ -39,7 +39,7 @@ pub use object::{ObjectKey, ParseError, Raw};
 pub use resource::{Resource, Scope};
 pub use rights::Rights;
 pub use server::{
-    AggregatedApi, CertificateFiles, Certificates, Endpoint, FailurePolicy, Hook, HookKind, PeerCertificates,
+    AggregatedApi, CertificateFiles, Certificates, Endpoint, FailurePolicy, Hook, HookCall, HookKind, PeerCertificates,
     Registration, SelfMade, TlsOptions, TlsServer, serve_http,
 };
 pub use shutdown::Shutdown;

@@ -3,17 +3,15 @@
 //! The hook fails closed. It is not called for an edit that only suspends or relabels, so a schedule can be stopped
 //! while Roadstead is down. A mistake in the spec is a warning here, and a condition on the object.
 
+use axum::Router;
 use axum::extract::State;
+use axum::response::Response;
 use axum::routing::post;
-use axum::{Json, Router};
 use jiff::Timestamp;
-use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
-use kube::core::DynamicObject;
-use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use roadstead_access::{Authority, Identity, Verdict, delegation};
 use roadstead_api::names::{AUTHOR_ANNOTATION, SEAL_ANNOTATION};
 use roadstead_api::schedule::{RUN_NOW_ANNOTATION, Schedule, ScheduleSpec};
-use roadstead_runtime::{Hook, HookKind, Resource};
+use roadstead_runtime::{Hook, HookCall, HookKind, Resource};
 use serde::Deserialize as _;
 use serde_json::{Value, json};
 
@@ -22,36 +20,25 @@ use crate::definition::Rules;
 
 const PATH: &str = "/mutate-roadstead-dev-v1alpha1-schedule";
 
-type Review = AdmissionReview<DynamicObject>;
-
 /// The hooks to register.
 pub fn hooks() -> Vec<Hook> {
-    let resource = Resource::of::<Schedule>();
     let changes = |key| {
         let [new, old] = ["object", "oldObject"].map(|it| format!("{it}.metadata.?annotations[?'{key}'].orValue('')"));
         format!("{new} != {old}")
     };
-    let only_suspends = "object.spec.?suspend.orValue(false) && \
-        object.spec.all(k, k == 'suspend' || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])) && \
-        oldObject.spec.all(k, k in object.spec)";
     let expression = format!(
-        "request.operation == 'CREATE' || {} || {} || {} || !(object.spec == oldObject.spec || ({only_suspends}))",
+        "request.operation == 'CREATE' || {} || {} || {} || {}",
         changes(RUN_NOW_ANNOTATION),
         changes(SEAL_ANNOTATION),
-        changes(AUTHOR_ANNOTATION)
+        changes(AUTHOR_ANNOTATION),
+        Hook::SPEC_EDITED
     );
     vec![Hook {
         kind: HookKind::Mutating,
         name: "schedules.schedules.roadstead.dev".to_owned(),
         path: PATH.to_owned(),
-        rules: vec![RuleWithOperations {
-            api_groups: Some(vec![resource.group.into()]),
-            api_versions: Some(vec![resource.version.into()]),
-            resources: Some(vec![resource.plural.into()]),
-            operations: Some(vec!["CREATE".to_owned(), "UPDATE".to_owned()]),
-            scope: Some("Namespaced".to_owned()),
-        }],
-        match_conditions: vec![MatchCondition { name: "causes-work".to_owned(), expression }],
+        rules: vec![Hook::rule(Resource::of::<Schedule>(), &["CREATE", "UPDATE"])],
+        match_conditions: vec![Hook::condition("causes-work", expression)],
         ..Hook::default()
     }]
 }
@@ -61,39 +48,26 @@ pub fn router(authority: Authority) -> Router {
     Router::new().route(PATH, post(answer)).with_state(authority)
 }
 
-async fn answer(State(authority): State<Authority>, Json(review): Json<Review>) -> Json<Review> {
-    let request: AdmissionRequest<DynamicObject> = match review.try_into() {
-        Ok(request) => request,
-        Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
-    };
-    let (mut response, submitted) = (AdmissionResponse::from(&request), json!(request.object));
-    let (mut sealed, old) = (submitted.clone(), request.old_object.as_ref().map(|old| json!(old)));
-    let stamped = authority.authors.stamp(&Identity::from(&request.user_info), &mut sealed, old.as_ref());
-    let response = match stamped.and(authorize(&authority, &request, &submitted).await) {
-        Err(refusal) => response.deny(refusal),
-        Ok((spec, seal)) => {
-            let annotations = json!({SEAL_ANNOTATION: seal, delegation::ANNOTATION: null});
-            json_patch::merge(&mut sealed, &json!({"metadata": {"annotations": annotations}}));
-            response.warnings = warning(&spec).map(|warning| vec![warning]);
-            let patch = json_patch::diff(&submitted, &sealed);
-            response.clone().with_patch(patch).unwrap_or_else(|error| response.deny(error))
-        }
-    };
-    Json(response.into_review())
+async fn answer(State(authority): State<Authority>, mut call: HookCall) -> Response {
+    let mut sealed = call.object.clone();
+    let stamped = authority.authors.stamp(&Identity::from(&call.user), &mut sealed, call.old.as_ref());
+    let outcome = stamped.and(authorize(&authority, &call).await).map(|(spec, seal)| {
+        let annotations = json!({SEAL_ANNOTATION: seal, delegation::ANNOTATION: null});
+        json_patch::merge(&mut sealed, &json!({"metadata": {"annotations": annotations}}));
+        call.warn(warning(&spec));
+        sealed
+    });
+    call.answer(outcome)
 }
 
 /// The spec and its seal, or a sentence that tells the user why they are refused.
-async fn authorize(
-    authority: &Authority,
-    request: &AdmissionRequest<DynamicObject>,
-    object: &Value,
-) -> Result<(ScheduleSpec, String), String> {
+async fn authorize(authority: &Authority, call: &HookCall) -> Result<(ScheduleSpec, String), String> {
+    let (object, old) = (&call.object, json!(call.old));
     let spec = ScheduleSpec::deserialize(&object["spec"]).map_err(|error| format!("`spec`: {error}"))?;
-    let old = json!(request.old_object);
     if let Some(seal) = kept_seal(&old, object) {
         return Ok((spec, seal));
     }
-    let (caller, namespace) = (Identity::from(&request.user_info), request.namespace.as_deref().unwrap_or_default());
+    let (caller, namespace) = (Identity::from(&call.user), call.namespace.as_str());
     let author = delegation::requester(&authority.reviewer, caller, object, &old).await?;
     for action in authority::actions(namespace, &spec) {
         let verdict = authority.reviewer.may(&author, &action).await;

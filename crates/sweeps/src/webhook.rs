@@ -3,41 +3,27 @@
 //! The hook fails closed. It is not called for an edit that only suspends or relabels, so a sweep can be stopped while
 //! Roadstead is down.
 
+use axum::Router;
 use axum::extract::State;
+use axum::response::Response;
 use axum::routing::post;
-use axum::{Json, Router};
-use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
-use kube::core::DynamicObject;
-use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use roadstead_access::{Action, Authority, Authors, Identity, Verdict};
 use roadstead_api::sweep::{IndexSet, Sweep, SweepSpec};
-use roadstead_runtime::{Hook, HookKind, Resource};
+use roadstead_runtime::{Hook, HookCall, HookKind, Resource};
 use serde::Deserialize as _;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 const PATH: &str = "/mutate-roadstead-dev-v1alpha1-sweep";
 
-type Review = AdmissionReview<DynamicObject>;
-
 /// The hooks to register.
 pub fn hooks() -> Vec<Hook> {
-    let resource = Resource::of::<Sweep>();
-    let only_suspends = "object.spec.?suspend.orValue(false) && \
-        object.spec.all(k, k == 'suspend' || (k in oldObject.spec && object.spec[k] == oldObject.spec[k])) && \
-        oldObject.spec.all(k, k in object.spec)";
-    let expression = format!("{} || !(object.spec == oldObject.spec || ({only_suspends}))", Authors::EDITED);
+    let expression = format!("{} || {}", Authors::EDITED, Hook::SPEC_EDITED);
     vec![Hook {
         kind: HookKind::Mutating,
         name: "sweeps.queue.roadstead.dev".to_owned(),
         path: PATH.to_owned(),
-        rules: vec![RuleWithOperations {
-            api_groups: Some(vec![resource.group.into()]),
-            api_versions: Some(vec![resource.version.into()]),
-            resources: Some(vec![resource.plural.into()]),
-            operations: Some(vec!["CREATE".to_owned(), "UPDATE".to_owned()]),
-            scope: Some("Namespaced".to_owned()),
-        }],
-        match_conditions: vec![MatchCondition { name: "causes-work".to_owned(), expression }],
+        rules: vec![Hook::rule(Resource::of::<Sweep>(), &["CREATE", "UPDATE"])],
+        match_conditions: vec![Hook::condition("causes-work", expression)],
         ..Hook::default()
     }]
 }
@@ -47,30 +33,15 @@ pub fn router(authority: Authority) -> Router {
     Router::new().route(PATH, post(answer)).with_state(authority)
 }
 
-async fn answer(State(authority): State<Authority>, Json(review): Json<Review>) -> Json<Review> {
-    let request: AdmissionRequest<DynamicObject> = match review.try_into() {
-        Ok(request) => request,
-        Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
-    };
-    let (response, submitted) = (AdmissionResponse::from(&request), json!(request.object));
-    let response = match authorize(&authority, &request, submitted.clone()).await {
-        Ok(stamped) => {
-            let patch = json_patch::diff(&submitted, &stamped);
-            response.clone().with_patch(patch).unwrap_or_else(|error| response.deny(error))
-        }
-        Err(refusal) => response.deny(refusal),
-    };
-    Json(response.into_review())
+async fn answer(State(authority): State<Authority>, call: HookCall) -> Response {
+    let outcome = authorize(&authority, &call).await;
+    call.answer(outcome)
 }
 
 /// The sweep with its author, or a sentence that tells the user why they are refused.
-async fn authorize(
-    authority: &Authority,
-    request: &AdmissionRequest<DynamicObject>,
-    mut object: Value,
-) -> Result<Value, String> {
-    let (user, old) = (Identity::from(&request.user_info), request.old_object.as_ref().map(|old| json!(old)));
-    authority.authors.stamp(&user, &mut object, old.as_ref())?;
+async fn authorize(authority: &Authority, call: &HookCall) -> Result<Value, String> {
+    let (user, mut object, old) = (Identity::from(&call.user), call.object.clone(), call.old.as_ref());
+    authority.authors.stamp(&user, &mut object, old)?;
     let spec = SweepSpec::deserialize(&object["spec"]).map_err(|error| format!("`spec`: {error}"))?;
     let before = old.and_then(|old| SweepSpec::deserialize(&old["spec"]).ok());
     if before.is_none() {
@@ -83,8 +54,7 @@ async fn authorize(
     }
     // Roadstead's other parts have checked the person for whom they ask.
     if before.is_none_or(|before| causes_work(&before, &spec)) && !authority.authors.is_roadstead(&user) {
-        let action =
-            Action::new("create", &Resource::JOBS).in_namespace(request.namespace.as_deref().unwrap_or_default());
+        let action = Action::new("create", &Resource::JOBS).in_namespace(&call.namespace);
         let verdict = authority.reviewer.may(&user, &action).await;
         if let Verdict::Denied(cause) = verdict.map_err(|error| format!("cannot check the author's rights: {error}"))? {
             return Err(format!("a sweep may do only what its author may, and {cause}"));
@@ -104,6 +74,8 @@ fn causes_work(old: &SweepSpec, new: &SweepSpec) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

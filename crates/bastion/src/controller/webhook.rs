@@ -5,20 +5,18 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
+use axum::response::Response;
 use axum::routing::post;
-use axum::{Json, Router};
 use jiff::Timestamp;
-use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::core::DynamicObject;
-use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use roadstead_access::{Identity, Verdict};
 use roadstead_api::bastion::SEAL_ANNOTATION;
 use roadstead_api::gardener::operations::Bastion;
 use roadstead_api::gardener::{CREATED_BY_ANNOTATION, KEEPALIVE, OPERATION_ANNOTATION};
-use roadstead_runtime::{ApiError, Hook, HookKind, ObjectKey, Raw, Resource};
-use serde_json::json;
+use roadstead_runtime::{ApiError, Hook, HookCall, HookKind, ObjectKey, Raw, Resource};
+use serde_json::{Value, json};
 
 use super::standalone::{Standalone, reaching, sealed_parts, tie_to_shoot};
 use crate::rules::Invalid;
@@ -30,13 +28,9 @@ const PATH: &str = "/mutate-operations-gardener-cloud-v1alpha1-bastion";
 /// The hook to register, for a controller that the hub knows as `username`.
 pub fn hooks(username: &str) -> Vec<Hook> {
     let bastions = Resource::of::<Bastion>();
-    let rule = RuleWithOperations {
-        api_groups: Some(vec![bastions.group.to_string()]),
-        api_versions: Some(vec![bastions.version.to_string()]),
-        resources: Some(vec![bastions.plural.to_string(), format!("{}/status", bastions.plural)]),
-        operations: Some(vec!["CREATE".to_owned(), "UPDATE".to_owned()]),
-        scope: Some("Namespaced".to_owned()),
-    };
+    let status = format!("{}/status", bastions.plural);
+    let mut rule = Hook::rule(bastions, &["CREATE", "UPDATE"]);
+    rule.resources.get_or_insert_default().push(status);
     let is_foreign = format!("request.userInfo.username != {}", json!(username));
     let expression =
         format!("request.operation == 'CREATE' || ({is_foreign} && !has(oldObject.metadata.deletionTimestamp))");
@@ -45,7 +39,7 @@ pub fn hooks(username: &str) -> Vec<Hook> {
         name: "bastions.bastion.roadstead.dev".to_owned(),
         path: PATH.to_owned(),
         rules: vec![rule],
-        match_conditions: vec![MatchCondition { name: "may-give-access".to_owned(), expression }],
+        match_conditions: vec![Hook::condition("may-give-access", expression)],
         ..Hook::default()
     }]
 }
@@ -65,49 +59,29 @@ enum Refusal {
     Unchecked(#[from] ApiError),
 }
 
-type Review = Json<AdmissionReview<DynamicObject>>;
-
-async fn answer(State(controller): State<Arc<Standalone>>, Json(review): Review) -> Review {
-    let request: AdmissionRequest<DynamicObject> = match review.try_into() {
-        Ok(request) => request,
-        Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
-    };
-    let response = AdmissionResponse::from(&request);
-    let response = match admit(&controller, &request).await {
-        Ok(patch) => response.clone().with_patch(patch).unwrap_or_else(|error| response.deny(error)),
-        Err(refusal) => {
-            let mut response = response.deny(&refusal);
-            let (code, reason) = match refusal {
-                Refusal::Invalid(_) => (422, "Invalid"),
-                Refusal::Forbidden(_) => (403, "Forbidden"),
-                Refusal::Unchecked(_) => (503, "ServiceUnavailable"),
-            };
-            (response.result.code, response.result.reason) = (code, reason.to_owned());
-            response
-        }
-    };
-    Json(response.into_review())
+async fn answer(State(controller): State<Arc<Standalone>>, call: HookCall) -> Response {
+    let outcome = admit(&controller, &call).await;
+    match outcome {
+        Ok(patch) => call.allow_with(patch),
+        Err(refusal @ Refusal::Invalid(_)) => call.refuse_as(422, "Invalid", refusal),
+        Err(refusal @ Refusal::Forbidden(_)) => call.refuse_as(403, "Forbidden", refusal),
+        Err(refusal @ Refusal::Unchecked(_)) => call.refuse_as(503, "ServiceUnavailable", refusal),
+    }
 }
 
-async fn admit(
-    controller: &Standalone,
-    request: &AdmissionRequest<DynamicObject>,
-) -> Result<json_patch::Patch, Refusal> {
-    let read = |object| {
+async fn admit(controller: &Standalone, call: &HookCall) -> Result<json_patch::Patch, Refusal> {
+    let read = |object: &Value| {
         let bastion = Raw::from_object(object).and_then(|raw| raw.parse::<Bastion>());
         bastion.map_err(|error| Invalid::new("the Bastion cannot be read", error))
     };
-    let mut bastion = read(&request.object)?;
+    let mut bastion = read(&call.object)?;
     let submitted = json!(bastion);
     controller.policies.watch.synced().await;
-    let namespace = request.namespace.as_deref().unwrap_or_default();
-    let write = Write { controller, user: Identity::from(&request.user_info), namespace };
-    if request.old_object.is_none() {
-        write.create(&mut bastion).await?;
-    } else if request.sub_resource.is_some() {
-        write.update_status(&mut bastion, &read(&request.old_object)?)?;
-    } else {
-        write.update(&mut bastion, &read(&request.old_object)?).await?;
+    let write = Write { controller, user: Identity::from(&call.user), namespace: &call.namespace };
+    match &call.old {
+        None => write.create(&mut bastion).await?,
+        Some(old) if call.subresource.is_some() => write.update_status(&mut bastion, &read(old)?)?,
+        Some(old) => write.update(&mut bastion, &read(old)?).await?,
     }
     Ok(json_patch::diff(&submitted, &json!(bastion)))
 }

@@ -2,18 +2,15 @@
 //!
 //! Both hooks fail closed, and neither is called for anything else.
 
+use axum::Router;
 use axum::extract::State;
 use axum::routing::post;
-use axum::{Json, Router};
-use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
-use kube::core::DynamicObject;
-use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use roadstead_access::{Action, Identity, Reviewer, Seal, Verdict};
 use roadstead_api::Reservation;
 use roadstead_api::names::{JOB_UID_LABEL, RESERVATION_GATE, RESERVATION_LABEL, SEAL_ANNOTATION};
 use roadstead_api::reservation::ReservationSpec;
-use roadstead_runtime::{Hook, HookKind, Resource};
+use roadstead_runtime::{Hook, HookCall, HookKind, Resource};
 use serde::Deserialize as _;
 use serde_json::{Value, json};
 
@@ -30,13 +27,7 @@ pub fn hooks() -> Vec<Hook> {
         kind: HookKind::Mutating,
         name: format!("{}.ledger.roadstead.dev", resource.plural),
         path: path.to_owned(),
-        rules: vec![RuleWithOperations {
-            api_groups: Some(vec![resource.group.into()]),
-            api_versions: Some(vec![resource.version.into()]),
-            resources: Some(vec![resource.plural.into()]),
-            operations: Some(operations.iter().map(|&operation| operation.to_owned()).collect()),
-            scope: Some("Namespaced".to_owned()),
-        }],
+        rules: vec![Hook::rule(resource, operations)],
         ..Hook::default()
     };
     let label = |key: &str, operator: &str| LabelSelectorRequirement {
@@ -46,14 +37,10 @@ pub fn hooks() -> Vec<Hook> {
     };
     // A queued job's pods join through their job.
     let joins = vec![label(RESERVATION_LABEL, "Exists"), label(JOB_UID_LABEL, "DoesNotExist")];
-    let is_maintenance = MatchCondition {
-        name: "maintenance".to_owned(),
-        expression: "has(object.spec) && has(object.spec.maintenance) && !has(object.metadata.deletionTimestamp)"
-            .into(),
-    };
+    let is_maintenance = "has(object.spec) && has(object.spec.maintenance) && !has(object.metadata.deletionTimestamp)";
     vec![
         Hook {
-            match_conditions: vec![is_maintenance],
+            match_conditions: vec![Hook::condition("maintenance", is_maintenance)],
             ..hook(Resource::of::<Reservation>(), &["CREATE", "UPDATE"], MUTATE_RESERVATION)
         },
         Hook {
@@ -65,16 +52,13 @@ pub fn hooks() -> Vec<Hook> {
 
 /// Serves the [`hooks`]. `seal` must be the one that the ledger was started with.
 pub fn router(reviewer: Reviewer, seal: Seal) -> Router {
-    let reservation = async |State((reviewer, seal)): State<(Reviewer, Seal)>, Json(review): Json<Review>| {
-        let request = match read(review) {
-            Ok(request) => request,
-            Err(answer) => return *answer,
-        };
-        answer(&request, check_author(&reviewer, &seal, &request).await)
+    let reservation = async |State((reviewer, seal)): State<(Reviewer, Seal)>, call: HookCall| {
+        let outcome = check_author(&reviewer, &seal, &call).await;
+        call.answer(outcome)
     };
-    let pod = async |Json(review): Json<Review>| match read(review) {
-        Ok(request) => answer(&request, gate(json!(request.object))),
-        Err(answer) => *answer,
+    let pod = async |call: HookCall| {
+        let outcome = gate(call.object.clone());
+        call.answer(outcome)
     };
     Router::new().route(MUTATE_RESERVATION, post(reservation)).route(MUTATE_POD, post(pod)).with_state((reviewer, seal))
 }
@@ -91,39 +75,22 @@ fn sealed_part(namespace: &str, spec: &ReservationSpec) -> Vec<u8> {
     json!([namespace, spec]).to_string().into_bytes()
 }
 
-type Review = AdmissionReview<DynamicObject>;
-type Request = AdmissionRequest<DynamicObject>;
-
 /// The object as it is to be stored, or a sentence that tells the user why it is refused.
 type Outcome = Result<Value, String>;
 
-fn read(review: Review) -> Result<Request, Box<Json<Review>>> {
-    review.try_into().map_err(|error| Box::new(Json(AdmissionResponse::invalid(error).into_review())))
-}
-
-fn answer(request: &Request, outcome: Outcome) -> Json<Review> {
-    let response = AdmissionResponse::from(request);
-    let response = match outcome.map(|object| json_patch::diff(&json!(request.object), &object)) {
-        Err(refusal) => response.deny(refusal),
-        Ok(patch) if patch.is_empty() => response,
-        Ok(patch) => response.clone().with_patch(patch).unwrap_or_else(|error| response.deny(error)),
-    };
-    Json(response.into_review())
-}
-
-async fn check_author(reviewer: &Reviewer, seal: &Seal, request: &Request) -> Outcome {
-    let (mut object, old) = (json!(request.object), json!(request.old_object));
+async fn check_author(reviewer: &Reviewer, seal: &Seal, call: &HookCall) -> Outcome {
+    let (mut object, old) = (call.object.clone(), json!(call.old));
     // An edit that leaves the spec alone needs no right, and can neither win nor lose the seal.
     let mark = if old["spec"] == object["spec"] {
         old["metadata"]["annotations"][SEAL_ANNOTATION].as_str().map(str::to_owned)
     } else {
         let spec = ReservationSpec::deserialize(&object["spec"]).map_err(|error| format!("`spec`: {error}"))?;
-        let (author, action) = (Identity::from(&request.user_info), Action::new("patch", &Resource::NODES));
+        let (author, action) = (Identity::from(&call.user), Action::new("patch", &Resource::NODES));
         let verdict = reviewer.may(&author, &action).await;
         if let Verdict::Denied(cause) = verdict.map_err(|error| format!("cannot check the author's rights: {error}"))? {
             return Err(format!("maintenance empties nodes, so its author must be able to patch them, but {cause}"));
         }
-        Some(seal.sign(&[PURPOSE, &sealed_part(request.namespace.as_deref().unwrap_or_default(), &spec)]))
+        Some(seal.sign(&[PURPOSE, &sealed_part(&call.namespace, &spec)]))
     };
     match (mark, object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)) {
         (Some(mark), _) => {

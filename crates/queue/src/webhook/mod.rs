@@ -12,18 +12,17 @@ mod wrapper;
 
 use std::sync::Arc;
 
+use axum::Router;
 use axum::extract::State;
 use axum::middleware::from_fn_with_state;
+use axum::response::Response;
 use axum::routing::post;
-use axum::{Json, Router};
-use k8s_openapi::api::admissionregistration::v1::{MatchCondition, RuleWithOperations};
+use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
-use kube::core::DynamicObject;
-use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use roadstead_access::{Authors, Identity};
 use roadstead_api::names::{self, DEFAULT_QUEUE};
 use roadstead_api::training::Framework;
-use roadstead_runtime::{FailurePolicy, Hook, HookKind, Resource};
+use roadstead_runtime::{FailurePolicy, Hook, HookCall, HookKind, Resource};
 use serde_json::{Value, json};
 
 pub use self::kueue::{CONVERSION_PATH, conversion_rights, serve_v1beta1};
@@ -47,14 +46,13 @@ const WRAPPERS: &[Kind] = &[Kind::AppWrapper, Kind::LegacyAppWrapper];
 /// The hooks to register, for a controller that the hub knows as `username`.
 pub fn hooks(username: &str) -> Vec<Hook> {
     let with_queue_label = |operator| with_label(names::QUEUE_NAME_LABEL, operator);
-    let condition = |name: &str, expression: String| MatchCondition { name: name.to_owned(), expression };
-    let not_ours = condition("not-roadstead", format!("request.userInfo.username != {}", json!(username)));
+    let not_ours = Hook::condition("not-roadstead", format!("request.userInfo.username != {}", json!(username)));
     let not_our_update =
-        condition("not-roadstead", format!("request.operation == 'CREATE' || {}", not_ours.expression));
+        Hook::condition("not-roadstead", format!("request.operation == 'CREATE' || {}", not_ours.expression));
     // The garbage collector must be able to remove its finalizers while Roadstead is down.
-    let not_deleting = condition("not-being-deleted", "!has(object.metadata.deletionTimestamp)".to_owned());
+    let not_deleting = Hook::condition("not-being-deleted", "!has(object.metadata.deletionTimestamp)");
     let joins = format!("!oldObject.metadata.?labels[?'{}'].hasValue()", names::QUEUE_NAME_LABEL);
-    let needs_author = condition("needs-an-author", format!("{} || {joins}", Authors::EDITED));
+    let needs_author = Hook::condition("needs-an-author", format!("{} || {joins}", Authors::EDITED));
     let hook = |kind, name: &str, path: &str, rules| Hook {
         kind,
         name: format!("{name}.queue.roadstead.dev"),
@@ -87,7 +85,7 @@ pub fn hooks(username: &str) -> Vec<Hook> {
     hooks.extend([
         Hook {
             object_selector: with_label(names::KNOWN_AS_LABEL, "Exists"),
-            ..hook(HookKind::Mutating, "host-names", MUTATE_HOST_NAME, vec![rule(Resource::PODS, &["CREATE"])])
+            ..hook(HookKind::Mutating, "host-names", MUTATE_HOST_NAME, vec![Hook::rule(Resource::PODS, &["CREATE"])])
         },
         hook(HookKind::Mutating, "appwrappers", MUTATE_WRAPPER, rules(WRAPPERS, &["CREATE", "UPDATE"])),
         hook(HookKind::Validating, "appwrappers", VALIDATE_WRAPPER, rules(WRAPPERS, &["CREATE", "UPDATE"])),
@@ -100,17 +98,7 @@ fn rules(kinds: &[Kind], operations: &[&str]) -> Vec<RuleWithOperations> {
     // A wrapper is read at whichever version it comes in. The API server converts the others.
     let any_version = |kind: &Kind| Resource { version: "*".into(), ..kind.resource() };
     let resources = kinds.iter().map(|kind| if kind.is_wrapper() { any_version(kind) } else { kind.resource() });
-    resources.map(|resource| rule(resource, operations)).collect()
-}
-
-fn rule(resource: Resource, operations: &[&str]) -> RuleWithOperations {
-    RuleWithOperations {
-        api_groups: Some(vec![resource.group.into()]),
-        api_versions: Some(vec![resource.version.into()]),
-        resources: Some(vec![resource.plural.into()]),
-        operations: Some(operations.iter().map(|&operation| operation.to_owned()).collect()),
-        scope: Some("Namespaced".to_owned()),
-    }
+    resources.map(|resource| Hook::rule(resource, operations)).collect()
 }
 
 fn with_label(key: &str, operator: &str) -> Option<LabelSelector> {
@@ -120,7 +108,7 @@ fn with_label(key: &str, operator: &str) -> Option<LabelSelector> {
 
 /// Serves the [`hooks`], and the conversion of Kueue's objects.
 pub fn router(queue: Arc<Queue>) -> Router {
-    let route = |check: Check| post(move |State(queue): State<Arc<Queue>>, Json(body)| answer(queue, check, body));
+    let route = |check: Check| post(move |State(queue): State<Arc<Queue>>, call: HookCall| answer(queue, check, call));
     Router::new()
         .route(MUTATE_JOB, route(Check::MutateJob))
         .route(VALIDATE_JOB, route(Check::ValidateJob))
@@ -160,25 +148,16 @@ struct Review {
 
 type Verdict = Result<(), String>;
 
-async fn answer(
-    queue: Arc<Queue>,
-    check: Check,
-    body: AdmissionReview<DynamicObject>,
-) -> Json<AdmissionReview<DynamicObject>> {
-    let request: AdmissionRequest<DynamicObject> = match body.try_into() {
-        Ok(request) => request,
-        Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
-    };
-    let (mut response, submitted) = (AdmissionResponse::from(&request), json!(request.object));
+async fn answer(queue: Arc<Queue>, check: Check, mut call: HookCall) -> Response {
     let mut review = Review {
-        user: Identity::from(&request.user_info),
-        namespace: request.namespace.unwrap_or_default(),
-        object: submitted.clone(),
-        old: request.old_object.map(|old| json!(old)),
+        user: Identity::from(&call.user),
+        namespace: call.namespace.clone(),
+        object: call.object.clone(),
+        old: call.old.take(),
         warnings: Vec::new(),
     };
     let verdict = match check {
-        _ if !submitted.is_object() => Err("the request holds no object".to_owned()),
+        _ if !call.object.is_object() => Err("the request holds no object".to_owned()),
         Check::MutateJob => job::mutate(&queue, &mut review),
         Check::ValidateJob => job::validate(&queue, &review),
         Check::MutateTraining => training::mutate(&queue, &mut review),
@@ -191,14 +170,8 @@ async fn answer(
         Check::ValidateWrapper => wrapper::validate(&queue, &mut review),
         Check::ValidateGpus => unqueued::validate(&queue, &review).await,
     };
-    response.warnings = Some(review.warnings).filter(|warnings| !warnings.is_empty());
-    let patch = json_patch::diff(&submitted, &review.object);
-    let response = match verdict {
-        Err(refusal) => response.deny(refusal),
-        Ok(()) if patch.is_empty() => response,
-        Ok(()) => response.clone().with_patch(patch).unwrap_or_else(|error| response.deny(error)),
-    };
-    Json(response.into_review())
+    call.warn(review.warnings);
+    call.answer(verdict.map(|()| review.object))
 }
 
 /// The annotations in which the queue keeps its state.

@@ -6,7 +6,6 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::admissionregistration::v1::MatchCondition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use roadstead_api::names::{
     APPWRAPPER_LABEL, JOB_UID_LABEL, MCAD_APPWRAPPER_LABEL, QUEUE_NAME_LABEL, REQUIRE_QUEUE_LABEL, RESERVATION_LABEL,
@@ -16,7 +15,7 @@ use roadstead_planner::{Resources, is_gpu, quantity};
 use roadstead_runtime::{FailurePolicy, Hook, HookKind, ObjectKey, Resource};
 use serde_json::{Value, json};
 
-use super::{Review, Verdict, WRAPPERS, rule, rules, with_label, wrapper};
+use super::{Review, Verdict, WRAPPERS, rules, with_label, wrapper};
 use crate::Queue;
 use crate::admission::Admission;
 use crate::workload::{Kind, Workload};
@@ -38,7 +37,7 @@ pub(super) fn hooks() -> [Hook; 4] {
         kind: HookKind::Validating,
         name: format!("{name}.queue.roadstead.dev"),
         path: PATH.to_owned(),
-        rules: vec![rule(resource, &["CREATE"])],
+        rules: vec![Hook::rule(resource, &["CREATE"])],
         namespace_selector: Some(LabelSelector {
             match_labels: Some([(REQUIRE_QUEUE_LABEL.to_owned(), "true".to_owned())].into()),
             match_expressions: None,
@@ -46,12 +45,11 @@ pub(super) fn hooks() -> [Hook; 4] {
         failure_policy,
         ..Hook::default()
     };
-    let condition = |name: &str, expression| MatchCondition { name: name.to_owned(), expression };
     let has_gpus = format!(
         "object.spec.containers.exists(c, {HAS_GPUS}) || \
          (has(object.spec.initContainers) && object.spec.initContainers.exists(c, {HAS_GPUS}))"
     );
-    let has_gpus = condition("asks-for-gpus", has_gpus);
+    let has_gpus = Hook::condition("asks-for-gpus", has_gpus);
     let names_a_job =
         format!("has(object.metadata.labels) && {}.exists(key, key in object.metadata.labels)", json!(JOB_LABELS));
     // Only a v1beta1 wrapper's templates can be edited.
@@ -59,11 +57,11 @@ pub(super) fn hooks() -> [Hook; 4] {
         !(has(oldObject.spec) && has(oldObject.spec.resources) && object.spec.resources == oldObject.spec.resources))";
     [
         Hook {
-            match_conditions: vec![has_gpus.clone(), condition("names-no-job", format!("!({names_a_job})"))],
+            match_conditions: vec![has_gpus.clone(), Hook::condition("names-no-job", format!("!({names_a_job})"))],
             ..hook("unqueued-gpus", Resource::PODS, FailurePolicy::Fail)
         },
         Hook {
-            match_conditions: vec![has_gpus, condition("names-a-job", names_a_job)],
+            match_conditions: vec![has_gpus, Hook::condition("names-a-job", names_a_job)],
             ..hook("queued-gpus", Resource::PODS, FailurePolicy::Ignore)
         },
         // A Job is refused too, since its author would hardly notice that its pods are.
@@ -75,7 +73,7 @@ pub(super) fn hooks() -> [Hook; 4] {
         Hook {
             rules: rules(WRAPPERS, &["CREATE", "UPDATE"]),
             object_selector: with_label(QUEUE_NAME_LABEL, "DoesNotExist"),
-            match_conditions: vec![condition("has-new-templates", has_new_templates.to_owned())],
+            match_conditions: vec![Hook::condition("has-new-templates", has_new_templates)],
             ..hook("unqueued-appwrappers", Kind::AppWrapper.resource(), FailurePolicy::Fail)
         },
     ]

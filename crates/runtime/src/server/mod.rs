@@ -3,6 +3,7 @@
 mod authority;
 mod certificates;
 mod changes;
+mod hook;
 mod registration;
 mod tls;
 
@@ -27,7 +28,8 @@ use tower::ServiceExt as _;
 
 pub use self::{
     certificates::{CertificateFiles, Certificates, SelfMade},
-    registration::{AggregatedApi, Endpoint, FailurePolicy, Hook, HookKind, Registration},
+    hook::{FailurePolicy, Hook, HookCall, HookKind},
+    registration::{AggregatedApi, Endpoint, Registration},
     tls::{PeerCertificates, TlsOptions, TlsServer},
 };
 use crate::Shutdown;

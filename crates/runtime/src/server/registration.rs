@@ -7,15 +7,10 @@ use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use anyhow::Context as _;
 use base64::{Engine as _, prelude::BASE64_STANDARD};
-use k8s_openapi::{
-    api::admissionregistration::v1::{MatchCondition, RuleWithOperations},
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
-};
 use ring::digest::{SHA256, digest};
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Certificates, changes::Changes};
+use super::{Certificates, Hook, HookKind, changes::Changes};
 use crate::{ApiError, Backoff, Connection, Fence, ObjectKey, Propagation, Raw, Resource, Rights, Scope, Shutdown};
 
 const MANAGER: &str = "roadstead";
@@ -87,47 +82,6 @@ impl Endpoint {
             }
         }
     }
-}
-
-/// Whether a webhook may change objects.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum HookKind {
-    /// It may answer with a patch.
-    Mutating,
-    /// It only allows or denies.
-    #[default]
-    Validating,
-}
-
-/// What the API server does with a request when the webhook does not answer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub enum FailurePolicy {
-    /// It refuses the request.
-    #[default]
-    Fail,
-    /// It lets the request through.
-    Ignore,
-}
-
-/// One admission webhook. It must have no side effects, since it is also called for dry runs.
-#[derive(Clone, Debug, Default)]
-pub struct Hook {
-    /// Mutating or validating.
-    pub kind: HookKind,
-    /// A DNS name of at least three parts, which users see in refusals.
-    pub name: String,
-    /// Its route, with the leading slash.
-    pub path: String,
-    /// The requests that it is about.
-    pub rules: Vec<RuleWithOperations>,
-    /// Narrows those by the object's labels.
-    pub object_selector: Option<LabelSelector>,
-    /// Narrows those by the namespace's labels.
-    pub namespace_selector: Option<LabelSelector>,
-    /// Narrows those by CEL expressions.
-    pub match_conditions: Vec<MatchCondition>,
-    /// What happens while we are down.
-    pub failure_policy: FailurePolicy,
 }
 
 /// An API group and version that the API server passes on to us.
