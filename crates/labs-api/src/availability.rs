@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use roadstead_api::hobbyfarm::{Counts, Environment, ScheduledEvent};
 use roadstead_api::reservation::{HORIZON, Schedule, Window};
+use roadstead_api::timestamp::later;
 use roadstead_labs_core::{Meta as _, events};
 
 /// For each template, its capacity less the most that events need at any moment of `wanted` from `now` on.
@@ -13,7 +14,7 @@ pub fn spare(environment: &Environment, booked: &[Arc<ScheduledEvent>], wanted: 
     let Some(first) = wanted.next(now) else { return environment.spec.count_capacity.clone() };
     let from = first.start.max(now);
     // What repeats may do so for ever.
-    let horizon = from.checked_add(HORIZON).unwrap_or(Timestamp::MAX);
+    let horizon = later(from, HORIZON);
     let windows = wanted.between(from, horizon);
 
     let mut changes: BTreeMap<&str, Vec<(Timestamp, i64)>> = BTreeMap::new();

@@ -188,11 +188,6 @@ where
     }
 }
 
-/// Lengths of time come from users, and may reach past the end of the calendar.
-pub(crate) fn later(time: Timestamp, by: Duration) -> Timestamp {
-    time.checked_add(by).unwrap_or(Timestamp::MAX)
-}
-
 /// How long it is until `time`.
 pub(crate) fn until(time: Timestamp) -> Duration {
     Timestamp::now().duration_until(time).try_into().unwrap_or_default()

@@ -9,9 +9,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use roadstead_api::hobbyfarm::names::{MACHINE_NAME_ANNOTATION, SET_LABEL};
 use roadstead_api::hobbyfarm::{VirtualMachine, phase};
+use roadstead_api::timestamp::later;
 use roadstead_labs_core::{Meta as _, machines};
 
-use crate::controller::later;
 use crate::names::SEAT_ANNOTATION;
 
 const LONGEST_DELAY: Duration = Duration::from_secs(5 * 60);

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use roadstead_api::hobbyfarm::Session;
 use roadstead_api::hobbyfarm::names::SESSION_LABEL;
+use roadstead_api::timestamp::later;
 use roadstead_labs_core::sessions::{self, Change, Terms};
 use roadstead_labs_core::{Meta as _, Records};
 use roadstead_runtime::ApiError;
 
-use crate::controller::{Controller, GRACE, Outcome, each, later, until};
+use crate::controller::{Controller, GRACE, Outcome, each, until};
 use crate::report::Report;
 
 #[derive(Debug, PartialEq)]

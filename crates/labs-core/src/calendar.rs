@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp, ToSpan as _};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::hobbyfarm::ScheduledEventSpec;
 use roadstead_api::reservation::{ReservationSpec, Schedule, Weekday, Window, time_zone};
+use roadstead_api::timestamp::whole;
 
 use crate::events::{self, TimesError};
 
@@ -101,11 +102,6 @@ impl Calendar {
     fn ahead_of(&self, start: Timestamp) -> Timestamp {
         start.checked_sub(self.lead).unwrap_or(start)
     }
-}
-
-/// A time as an object stores it, so that it equals what is read back.
-pub fn whole(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
 #[cfg(test)]

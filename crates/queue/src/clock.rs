@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use roadstead_api::timestamp::later;
 
 /// Something that is put up with for a while.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -73,19 +74,9 @@ impl Clock {
     }
 }
 
-/// `time` plus `wait`, stopping at the end of time.
-pub(crate) fn later(time: Timestamp, wait: Duration) -> Timestamp {
-    time.checked_add(wait).unwrap_or(Timestamp::MAX)
-}
-
 /// A count of seconds from a user's object. Less than none is none.
 pub(crate) fn seconds(count: i64) -> Duration {
     Duration::from_secs(count.try_into().unwrap_or(0))
-}
-
-/// Rounds down to what a stored time keeps. With more digits, a status would differ from itself when read back.
-pub(crate) fn to_seconds(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
 #[cfg(test)]

@@ -9,13 +9,14 @@ use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use roadstead_api::duration;
 use roadstead_api::names::{self, HUB};
+use roadstead_api::timestamp::later;
 use roadstead_planner::{Allocation, JobKey, Reason};
 use serde_json::{Value, json};
 
 use crate::Queue;
 use crate::admission::{Admission, Requeue, Stop, Then, encode, reason};
 use crate::attempt::{Attempt, Reach};
-use crate::clock::{Clock, later};
+use crate::clock::Clock;
 use crate::manifest::object_at;
 use crate::registry::Snapshot;
 use crate::turn::{Turn, Write};

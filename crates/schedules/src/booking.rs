@@ -8,6 +8,7 @@ use roadstead_api::Reservation;
 use roadstead_api::names::CONFIRMED_CONDITION;
 use roadstead_api::reservation::ReservationSpec;
 use roadstead_api::schedule::SCHEDULE_LABEL;
+use roadstead_api::timestamp::{later, stored};
 use roadstead_runtime::{ApiError, Connection, ParseError, Propagation, Raw, Resource};
 use serde_json::json;
 
@@ -16,7 +17,7 @@ use crate::registry::owned;
 use crate::run::Run;
 use crate::store::Handle;
 use crate::summary::Verdict;
-use crate::{Scheduler, later, names, stored};
+use crate::{Scheduler, names};
 
 /// A digest of the spec as it was written, which tells an edit of the schedule from the API server's respelling.
 const INTENT_ANNOTATION: &str = "roadstead.dev/intent";

@@ -12,6 +12,7 @@ use roadstead_api::reservation::ReservedPodSet;
 use roadstead_api::schedule::{
     BackupType, CatchUp, Overlap, RUN_NOW_ANNOTATION, Schedule, ScheduleSpec, ScheduleStatus,
 };
+use roadstead_api::timestamp::later;
 use roadstead_cron::{Calendar, Dialect};
 use roadstead_runtime::{ParseError, Raw};
 use serde::Deserialize;
@@ -19,7 +20,7 @@ use serde_json::json;
 
 use crate::run::Run;
 use crate::target::job::POD_CANNOT_START;
-use crate::{Problem, authority, later, legacy, names, target};
+use crate::{Problem, authority, legacy, names, target};
 
 const DEFAULT_HISTORY: u32 = 3;
 

@@ -33,7 +33,6 @@ mod target;
 mod turn;
 pub mod webhook;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::Reservation;
 use roadstead_api::schedule::{Schedule, ScheduleRun};
 use roadstead_runtime::{Resource, Rights};
@@ -72,14 +71,4 @@ impl Problem {
     fn new(reason: &'static str, message: impl ToString) -> Self {
         Self { reason, message: message.to_string() }
     }
-}
-
-/// A time as an object stores it, so that it equals what is read back.
-fn stored(time: jiff::Timestamp) -> Time {
-    Time(jiff::Timestamp::from_second(time.as_second()).unwrap_or(time))
-}
-
-/// Lengths of time come from users, and may reach past the end of the calendar.
-fn later(time: jiff::Timestamp, by: std::time::Duration) -> jiff::Timestamp {
-    time.checked_add(by).unwrap_or(jiff::Timestamp::MAX)
 }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use roadstead_api::schedule::{CatchUp, Cursor, Miss, MissReason, Overlap};
+use roadstead_api::timestamp::{later, stored};
 
 use crate::definition::{Definition, Rules};
 use crate::run::Run;
-use crate::{later, stored};
 
 /// The most runs of one schedule that may be unfinished.
 pub(crate) const LONGEST_BACKLOG: usize = 100;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use roadstead_api::schedule::RunPhase;
+use roadstead_api::timestamp::later;
 use roadstead_runtime::{ObjectKey, ParseError, Raw, Subscriber, Urgency, WorkQueue};
 
 use crate::booking::Booking;
@@ -17,7 +18,7 @@ use crate::definition::Definition;
 use crate::plan::Tally;
 use crate::run::Run;
 use crate::target::job::JobView;
-use crate::{Problem, later, names};
+use crate::{Problem, names};
 
 /// How long a larger backup that is due, but not claimed, holds up the smaller ones.
 pub(crate) const RIGHT_OF_WAY: Duration = Duration::from_secs(10);

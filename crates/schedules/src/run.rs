@@ -10,9 +10,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use roadstead_api::duration;
 use roadstead_api::schedule::{RunPhase, RunStatus, ScheduleRun, Work};
+use roadstead_api::timestamp::{later, stored};
 
 use crate::definition::Policy;
-use crate::{Problem, later, names, stored};
+use crate::{Problem, names};
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(3600);
 

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use roadstead_api::schedule::{RunSpec, RunStatus, SCHEDULE_LABEL, Schedule, ScheduleRun, ScheduleStatus};
+use roadstead_api::timestamp::stored;
 use roadstead_runtime::{ApiError, Connection, ObjectKey, ObjectRef, Propagation, Resource, Watch};
 use serde_json::{Value, json};
 
 use crate::definition::Definition;
 use crate::legacy::{RUN_KEY, STATUS_ANNOTATION};
+use crate::names;
 use crate::run::Run;
-use crate::{names, stored};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use roadstead_api::schedule::{HEALTHY_CONDITION, READY_CONDITION, RESERVED_CONDITION, RunPhase, ScheduleStatus};
+use roadstead_api::timestamp::stored;
 
+use crate::Problem;
 use crate::definition::{Definition, Policy};
 use crate::plan::Tally;
 use crate::run::Run;
-use crate::{Problem, stored};
 
 /// The status, reason and message of a condition.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use roadstead_api::schedule::{MissReason, Overlap, RunPhase, RunStatus};
+use roadstead_api::timestamp::later;
 use roadstead_runtime::{ApiError, Urgency};
 
 use crate::definition::Policy;
@@ -16,7 +17,7 @@ use crate::registry::{RIGHT_OF_WAY, Task};
 use crate::run::{Outcome, Progress, Run, Stop};
 use crate::store::Handle;
 use crate::target::Attempt;
-use crate::{Problem, Scheduler, later, names};
+use crate::{Problem, Scheduler, names};
 
 /// Timers count real time, and slots are on a clock that may be set meanwhile.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);

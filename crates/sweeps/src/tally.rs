@@ -1,8 +1,9 @@
 //! The next status of a sweep, from the last one and the news of one turn.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use roadstead_api::sweep::{FINISHED_CONDITION, Failure, IndexSet, Sweep, SweepStatus, TaskRecord, reason};
+use roadstead_api::timestamp::stored;
 
 /// How many causes of failure are told apart. Each has a set of indexes, of up to 17 kB.
 const MOST_CAUSES: usize = 8;
@@ -64,7 +65,7 @@ pub(crate) fn tally(sweep: &Sweep, indexes: &IndexSet, news: &News, now: Timesta
         status: value.to_owned(),
         reason: reason.to_owned(),
         message,
-        last_transition_time: since.unwrap_or(Time(Timestamp::from_second(now.as_second()).unwrap_or(now))),
+        last_transition_time: since.unwrap_or_else(|| stored(now)),
         observed_generation: sweep.metadata.generation,
     }];
     status

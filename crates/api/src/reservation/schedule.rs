@@ -11,6 +11,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ToSpan};
 
 use super::{Period, Repeat, ReservationSpec, Weekday};
+use crate::timestamp::{later, whole};
 
 /// How far ahead anything is booked. A repeating reservation is extended as time passes.
 pub const HORIZON: SignedDuration = SignedDuration::from_hours(366 * 24);
@@ -89,7 +90,6 @@ impl ReservationSpec {
     pub fn schedule(&self) -> Result<Schedule, ScheduleError> {
         let (Some(start), Some(end)) = (&self.start, &self.end) else { return Err(ScheduleError::Incomplete) };
         // A status holds whole seconds, and the windows must be the same when they are read from one.
-        let whole = |time: Timestamp| Timestamp::from_second(time.as_second()).unwrap_or(time);
         let first = Window { start: whole(start.0), end: whole(end.0) };
         if first.end <= first.start {
             return Err(ScheduleError::EndNotAfterStart { start: first.start, end: first.end });
@@ -114,7 +114,7 @@ impl Schedule {
 
     /// The windows that are open at `now`, or open within the [`HORIZON`].
     pub fn upcoming(&self, now: Timestamp) -> Vec<Window> {
-        self.between(now, now.checked_add(HORIZON).unwrap_or(Timestamp::MAX))
+        self.between(now, later(now, HORIZON))
     }
 
     fn ending_after(&self, from: Timestamp) -> impl Iterator<Item = Window> {

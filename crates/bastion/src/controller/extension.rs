@@ -11,6 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::bastion::{Grant, HOST_KEY_ANNOTATION, PORT_ANNOTATION, REASON_ANNOTATION};
 use roadstead_api::gardener::extensions::{self, BastionStatus, FINALIZER, LastError, LastOperation, ProviderStatus};
 use roadstead_api::gardener::{OPERATION_ANNOTATION, operations};
+use roadstead_api::timestamp::whole;
 use roadstead_runtime::{Connection, ObjectKey, Raw, Resource, Scope, Store, Urgency, Watch, Watches, WorkQueue};
 use serde::Deserialize;
 use serde_json::json;
@@ -20,7 +21,7 @@ use super::policies::Policies;
 use super::{Context, Entrance, Outcome};
 use crate::rules::Invalid;
 use crate::rules::cluster::{Cluster, Tie};
-use crate::rules::lifetime::{Lifetime, whole};
+use crate::rules::lifetime::Lifetime;
 
 /// What an extension is told.
 pub struct Options {

@@ -5,11 +5,12 @@ use k8s_openapi::api::core::v1::{LoadBalancerIngress, PortStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::bastion::Grant;
 use roadstead_api::gardener::operations::{Bastion, BastionStatus, Condition, READY};
+use roadstead_api::timestamp::whole;
 
 use super::Entrance;
 use super::grant::{Obstacle, summary};
 use crate::rules::cluster::Cluster;
-use crate::rules::lifetime::{Lifetime, whole};
+use crate::rules::lifetime::Lifetime;
 
 /// Of a Bastion that has not ended.
 pub(super) fn alive(

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use roadstead_api::gardener::operations::Bastion;
+use roadstead_api::timestamp::{later, whole};
 
 /// Why a Bastion is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,12 +77,8 @@ impl Lifetime {
 }
 
 /// Objects hold whole seconds. So does every time here, and so it reads back as it was written.
-pub(crate) fn whole(time: Timestamp) -> Timestamp {
-    Timestamp::from_second(time.as_second()).unwrap_or(time)
-}
-
 pub(crate) fn after(start: Timestamp, length: Duration) -> Timestamp {
-    whole(start.checked_add(length).unwrap_or(Timestamp::MAX))
+    whole(later(start, length))
 }
 
 #[cfg(test)]

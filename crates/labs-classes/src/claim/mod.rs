@@ -9,12 +9,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use roadstead_api::hobbyfarm::names::*;
 use roadstead_api::hobbyfarm::{Session, VirtualMachine, VirtualMachineClaim, bind_mode};
+use roadstead_api::timestamp::later;
 use roadstead_labs_core::{Meta as _, Records, machines};
 use roadstead_runtime::{ApiError, Urgency};
 
 use self::plan::{Holding, Need, Snapshot};
 use self::supply::Supply;
-use crate::controller::{Controller, GRACE, Outcome, Task, each, later, until};
+use crate::controller::{Controller, GRACE, Outcome, Task, each, until};
 use crate::line::{Answer, Pick, Standing};
 use crate::machine::{self, Blueprint};
 use crate::names;

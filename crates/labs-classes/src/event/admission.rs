@@ -8,6 +8,7 @@ use roadstead_api::Reservation;
 use roadstead_api::hobbyfarm::names::{ACCESS_CODE_LABEL, EVENT_LABEL};
 use roadstead_api::hobbyfarm::{ScheduledEvent, ScheduledEventSpec};
 use roadstead_api::names::CLUSTER_LABEL;
+use roadstead_api::timestamp::later;
 use roadstead_labs_core::calendar::{Calendar, Stage};
 use roadstead_labs_core::rooms::{self, Rooms, required};
 use roadstead_labs_core::{Meta as _, Records};
@@ -17,7 +18,7 @@ use super::booking::{self, Answer};
 use super::children::Parent;
 use super::status::{INVALID, REFUSED, Verdict};
 use super::{apply, reservations_of};
-use crate::controller::{Controller, Task, later, until};
+use crate::controller::{Controller, Task, until};
 use crate::{Booking, names};
 
 /// How soon a Reservation that could not be written is tried again.

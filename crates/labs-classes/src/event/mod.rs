@@ -14,6 +14,7 @@ use roadstead_api::Reservation;
 use roadstead_api::hobbyfarm::names::{BOOKED_CONDITION, EVENT_LABEL};
 use roadstead_api::hobbyfarm::{ScheduledEvent, ScheduledEventSpec};
 use roadstead_api::names::{CLUSTER_LABEL, READY_CONDITION};
+use roadstead_api::timestamp::later;
 use roadstead_labs_core::calendar::{Calendar, Stage};
 use roadstead_labs_core::rooms::Rooms;
 use roadstead_labs_core::{Kind, Meta as _, Records, Table, events, settings};
@@ -22,7 +23,7 @@ use serde_json::json;
 
 use self::children::{Change, Parent};
 use self::status::{INACTIVE, REFUSED, Verdict, WAITING};
-use crate::controller::{Controller, Outcome, Task, each, later, until};
+use crate::controller::{Controller, Outcome, Task, each, until};
 
 /// What is remembered of events, by name.
 #[derive(Default)]

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use roadstead_api::hobbyfarm::names::{EVENT_LABEL, SET_LABEL};
 use roadstead_api::hobbyfarm::{ScheduledEvent, VirtualMachine, time};
-use roadstead_labs_core::calendar::{Stage, whole};
+use roadstead_api::timestamp::stored;
+use roadstead_labs_core::calendar::Stage;
 use roadstead_labs_core::machines::MachineConfig;
 use roadstead_labs_core::rooms::required;
 use roadstead_labs_core::{Meta as _, Records};
@@ -58,7 +59,7 @@ impl Verdict {
             reason: self.reason.to_owned(),
             message: self.message.clone(),
             observed_generation: event.metadata.generation,
-            last_transition_time: Time(whole(now)),
+            last_transition_time: stored(now),
         };
         match event.status.conditions.iter_mut().find(|known| known.type_ == type_) {
             Some(known) => {

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use roadstead_api::duration;
 use roadstead_api::hobbyfarm::names::{FINISHED_LABEL, SESSION_LABEL};
 use roadstead_api::hobbyfarm::{Course, Progress, Scenario, Session, SessionStatus, time};
+use roadstead_api::timestamp::later;
 use roadstead_runtime::ApiError;
 
 pub use self::start::{Request, StartError, Started, ensure_claims, start};
@@ -139,7 +140,7 @@ pub async fn finish_progress(records: &Records, progress: &Arc<Progress>, now: T
 }
 
 fn after(now: Timestamp, duration: Duration) -> String {
-    time::format(now.checked_add(duration).unwrap_or(Timestamp::MAX))
+    time::format(later(now, duration))
 }
 
 #[cfg(test)]

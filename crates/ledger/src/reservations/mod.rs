@@ -28,6 +28,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
 use roadstead_api::Reservation;
 use roadstead_api::reservation::{HORIZON, Phase, Placement, ReservationSpec, ReservationStatus, Schedule, Window};
+use roadstead_api::timestamp::later;
 use roadstead_planner::ReservationKey;
 use roadstead_runtime::{Events, Metrics, ObjectKey, Raw, Resource, Rights, Scope, Shutdown, Watch};
 use serde::Deserialize;
@@ -97,10 +98,6 @@ fn book(ledger: &Ledger, key: &ObjectKey, booking: Option<(&ReservationSpec, &Pl
 
 fn windows(schedule: &Schedule, now: Timestamp) -> Vec<Window> {
     schedule.between(now, later(now, HORIZON + SLACK))
-}
-
-fn later(time: Timestamp, by: impl Into<jiff::TimestampArithmetic>) -> Timestamp {
-    time.checked_add(by).unwrap_or(Timestamp::MAX)
 }
 
 impl Ledger {

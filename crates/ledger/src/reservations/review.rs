@@ -7,11 +7,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::Reservation;
 use roadstead_api::names::{CONFIRMED_CONDITION, DEFAULT_QUEUE};
 use roadstead_api::reservation::{HORIZON, Placement, ReservationSpec, ReservationStatus, Window};
+use roadstead_api::timestamp::later;
 use roadstead_planner::{Refusal, ReservationKey};
 use roadstead_runtime::ObjectKey;
 
 use super::status::{self, Cause};
-use super::{Entry, convert, later, reservation_key, webhook, windows};
+use super::{Entry, convert, reservation_key, webhook, windows};
 use crate::Ledger;
 
 /// Bad news is looked at again after this long before it is acted on. The queue or the nodes that a reservation needs

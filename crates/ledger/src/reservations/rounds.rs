@@ -10,13 +10,14 @@ use futures::{StreamExt as _, stream};
 use jiff::Timestamp;
 use roadstead_api::Reservation;
 use roadstead_api::reservation::ReservationStatus;
+use roadstead_api::timestamp::later;
 use roadstead_runtime::{ApiError, Backoff, ObjectKey, ObjectRef, Raw, Resource, Scope};
 use serde_json::json;
 
+use super::read;
 use super::review::Review;
 use super::status::Announcer;
 use super::turnstile::Turnstile;
-use super::{later, read};
 use crate::Ledger;
 
 const REVIEWS_A_ROUND: usize = 128;

@@ -6,10 +6,8 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::{JobCondition, JobStatus};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::names;
-
-use crate::clock::to_seconds;
+use roadstead_api::timestamp::stored;
 
 const SUSPENDED: &str = "Suspended";
 const COMPLETE: &str = "Complete";
@@ -67,7 +65,7 @@ pub(super) fn set(status: &mut JobStatus, name: &str, value: &str, reason: &str,
         status: value.to_owned(),
         reason: Some(reason.to_owned()),
         message: Some(message.to_owned()),
-        last_transition_time: since.unwrap_or_else(|| Some(whole_seconds(now))),
+        last_transition_time: since.unwrap_or_else(|| Some(stored(now))),
         last_probe_time: None,
     };
     let conditions = status.conditions.get_or_insert_default();
@@ -91,7 +89,7 @@ pub(super) fn set_suspended(status: &mut JobStatus, now: Timestamp) {
 pub(super) fn mirror(hub: &JobStatus, copy: &JobStatus, now: Timestamp) -> JobStatus {
     let mut status = JobStatus {
         conditions: hub.conditions.clone(),
-        start_time: (hub.start_time.clone().or_else(|| copy.start_time.clone())).or_else(|| Some(whole_seconds(now))),
+        start_time: (hub.start_time.clone().or_else(|| copy.start_time.clone())).or_else(|| Some(stored(now))),
         active: copy.active,
         ready: copy.ready.map(|ready| ready.min(copy.active.unwrap_or(0))),
         terminating: copy.terminating,
@@ -112,7 +110,7 @@ pub(super) fn mirror(hub: &JobStatus, copy: &JobStatus, now: Timestamp) -> JobSt
         } else {
             finish(&mut status, [SUCCESS_CRITERIA_MET, COMPLETE], reason, message, now);
             // The two clusters' clocks may disagree.
-            let completed = copy.completion_time.clone().unwrap_or_else(|| whole_seconds(now));
+            let completed = copy.completion_time.clone().unwrap_or_else(|| stored(now));
             status.completion_time = Some(completed).max(status.start_time.clone());
         }
     }
@@ -128,17 +126,13 @@ fn finish(status: &mut JobStatus, conditions: [&str; 2], reason: &str, message: 
     for name in conditions {
         set(status, name, "True", reason, message, now);
     }
-    status.start_time.get_or_insert_with(|| whole_seconds(now));
+    status.start_time.get_or_insert_with(|| stored(now));
     clear_pods(status);
 }
 
 /// Says that no pod of the Job is left.
 pub(super) fn clear_pods(status: &mut JobStatus) {
     (status.active, status.ready, status.terminating) = (None, Some(0), Some(0));
-}
-
-fn whole_seconds(time: Timestamp) -> Time {
-    Time(to_seconds(time))
 }
 
 #[cfg(test)]

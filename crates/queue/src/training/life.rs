@@ -6,6 +6,7 @@
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use roadstead_api::timestamp::stored;
 use roadstead_api::training::{Framework, Standing};
 use roadstead_api::{duration, names};
 use roadstead_runtime::Propagation;
@@ -14,7 +15,6 @@ use serde_json::{Value, json};
 use super::{Training, copy, in_place, status_of};
 use crate::admission::{Admission, Stop, Then, encode, reason};
 use crate::attempt::Attempt;
-use crate::clock::to_seconds;
 use crate::lifecycle::{Lifecycle, Why};
 use crate::turn::{Turn, Write};
 
@@ -216,5 +216,5 @@ fn noting(standing: &Standing, mut patch: Value) -> Value {
 }
 
 fn now(turn: &Turn<'_>) -> Time {
-    Time(to_seconds(turn.clock.now))
+    stored(turn.clock.now)
 }

@@ -9,12 +9,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use roadstead_api::crunchy::{Pgtask, PgtaskSpec};
 use roadstead_api::schedule::{BackupType, RUN_ANNOTATION, WorkKind};
+use roadstead_api::timestamp::later;
 use roadstead_runtime::{ApiError, Propagation, Raw, Resource};
 use serde_json::json;
 
 use super::executor::{COMPLETED, FAILED, TAKEN_ANNOTATION};
 use super::{Config, Generation, cluster, make_way, observe_job};
-use crate::later;
 use crate::run::{Findings, Progress};
 use crate::target::exec::only_pod;
 use crate::target::{Attempt, dispatched, job, options};

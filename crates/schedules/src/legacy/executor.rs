@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use roadstead_api::crunchy::{Pgcluster, Pgtask};
 use roadstead_api::schedule::BackupType;
+use roadstead_api::timestamp::stored;
 use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource, Subscriber, Urgency, WorkQueue};
 use serde_json::json;
 
@@ -21,7 +22,7 @@ use crate::run::Outcome;
 use crate::target::exec::{Container, only_pod};
 use crate::target::options;
 use crate::target::pgbackrest::{Backup, Command};
-use crate::{Context, Problem, stored};
+use crate::{Context, Problem};
 
 /// On a task: when we took it.
 pub(super) const TAKEN_ANNOTATION: &str = "roadstead.dev/taken";

@@ -5,13 +5,12 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::names::ADMITTED_CONDITION;
+use roadstead_api::timestamp::whole;
 use roadstead_api::workload::v1beta2::condition::{
     DELETING_RESOURCES, PODS_READY, QUOTA_RESERVED, RESOURCES_DEPLOYED, UNHEALTHY,
 };
 use roadstead_api::workload::v1beta2::{ComponentStatus, Phase};
 use roadstead_api::workload::{AppWrapperStatus, Condition};
-
-use crate::clock::to_seconds;
 
 /// A reason of `Unhealthy`.
 pub(super) const CREATE_FAILED: &str = "CreateFailed";
@@ -35,7 +34,7 @@ impl Report {
         if status.component_status.is_empty() {
             status.component_status = components.to_vec();
         }
-        Report { status, admitted, now: to_seconds(now) }
+        Report { status, admitted, now: whole(now) }
     }
 
     pub fn set(&mut self, name: &str, holds: bool, reason: &str, message: &str) {
