@@ -40,6 +40,7 @@ pub mod roadstead;
 pub mod schedule;
 mod schema;
 pub mod sweep;
+pub mod syntax;
 pub mod timestamp;
 pub mod training;
 pub mod usage;

@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 
 use roadstead_api::hobbyfarm::names::{RESTRICTED_BIND_LABEL, RESTRICTED_BIND_VALUE_LABEL};
+use roadstead_api::syntax::LONGEST_LABEL;
 use roadstead_labs_core::{Meta, ids};
 
 /// On a pooled machine: which of its set's seats it fills.
 pub(crate) const SEAT_ANNOTATION: &str = "roadstead.dev/seat";
-
-const LONGEST_LABEL: usize = 63;
 
 /// `STEM-hex8`, with digits that follow from `seed`. The stem is cut so that the name can be a label's value.
 pub(crate) fn derived(stem: &str, seed: &str) -> String {
@@ -22,16 +21,6 @@ pub(crate) fn successor(stem: &str, seat: &str, last: &str, uids: &HashMap<&str,
     // After a restart, `last` can be an earlier one whose successors are still being deleted.
     let names = std::iter::successors(Some(after(last)), |name| uids.get(name.as_str()).map(|uid| after(uid)));
     names.take(uids.len() + 1).last().unwrap_or_default()
-}
-
-pub(crate) fn is_label_value(text: &str) -> bool {
-    let is_word = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    is_word && text.len() <= LONGEST_LABEL && text.trim_matches(['-', '_', '.']) == text
-}
-
-/// Whether a text in lower case can be both an object's name and a label's value.
-pub(crate) fn is_name(text: &str) -> bool {
-    is_label_value(text) && !text.contains('_') && text.split('.').all(|part| !part.is_empty() && is_label_value(part))
 }
 
 /// The value that machines are kept for, if they are.
@@ -60,10 +49,7 @@ mod tests {
     #[test]
     fn a_derived_name_is_a_label_value_however_long_its_stem() {
         for stem in ["a".to_owned(), "a".repeat(253), format!("{}.b", "a".repeat(53))] {
-            assert!(is_name(&derived(&stem, "seed")), "{stem}");
-        }
-        for text in ["", "-a", "a..b", "a.-b", "a_b", "a b", "å", &"a".repeat(64)] {
-            assert!(!is_name(text), "{text}");
+            assert!(roadstead_api::syntax::is_short_name(&derived(&stem, "seed")), "{stem}");
         }
     }
 }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use roadstead_api::duration::{self, DurationError};
 use roadstead_api::hobbyfarm::names::{ACCESS_CODE_LABEL, EVENT_LABEL, USER_LABEL};
 use roadstead_api::hobbyfarm::{AccessCode, OneTimeAccessCode, ScheduledEvent, User, time};
+use roadstead_api::syntax::is_label_value;
 use roadstead_runtime::ApiError;
 
 use crate::{Meta as _, Records, catalog};
@@ -34,9 +35,7 @@ pub enum CodeError {
 /// A code as it is stored: in lower case, with no space around it.
 pub fn normalize(typed: &str) -> Result<String, CodeError> {
     let code = typed.trim().to_lowercase();
-    let is_word = code.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
-    let is_trimmed = code.trim_matches(['.', '-']) == code;
-    (is_word && is_trimmed && (5..=63).contains(&code.len())).then_some(code).ok_or(CodeError::Malformed)
+    (code.len() >= 5 && is_label_value(&code) && !code.contains('_')).then_some(code).ok_or(CodeError::Malformed)
 }
 
 /// Reads a one-time code's `max_duration`, which may begin with days: `36h`, `2d`, `1d12h`.

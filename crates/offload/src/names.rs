@@ -1,11 +1,7 @@
 //! Names that are made of other names, spelled as Admiralty spells them.
 
 use roadstead_api::admiralty::keys::PREFIX;
-
-/// The longest name of most kinds.
-pub const LONGEST_NAME: usize = 253;
-/// The longest label value, and the longest part of a key after its `/`.
-pub const LONGEST_LABEL: usize = 63;
+pub use roadstead_api::syntax::{LONGEST_LABEL, LONGEST_NAME};
 
 const HASH_DIGITS: usize = 10;
 

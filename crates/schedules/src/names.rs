@@ -1,10 +1,10 @@
 //! The names of runs and attempts. Every replica and every version must derive the same ones, or slots would double.
 
 use jiff::Timestamp;
+use roadstead_api::syntax::LONGEST_LABEL;
 
 /// Leaves room, within the 63 characters of a Job's name, for a hash, a time and the number of an attempt.
 const LONGEST_STEM: usize = 30;
-const LONGEST_LABEL: usize = 63;
 
 /// What the name of every run of one schedule begins with.
 pub(crate) fn prefix(schedule: &str, uid: &str) -> String {

@@ -16,6 +16,7 @@ use kube::core::PartialObjectMeta;
 use roadstead_api::MemberCluster;
 use roadstead_api::names::{CLUSTER_LABEL, HUB, READY_CONDITION};
 use roadstead_api::roadstead::KubeconfigSecret;
+use roadstead_api::syntax::is_short_name;
 use roadstead_runtime::{ApiError, ClientOptions, Connection, ObjectKey, Propagation, Resource, Scope, Trust};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
@@ -273,10 +274,8 @@ fn check_pairing(secrets: &[MadeSecret], name: &str, identity: &str) -> Result<(
 
 fn check_name(name: &str) -> Result<()> {
     ensure!(name != HUB, "`{HUB}` names the hub itself; give the member another name");
-    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    let is_part = |part: &str| !part.is_empty() && part.bytes().all(is_plain) && part.trim_matches('-') == part;
     ensure!(
-        name.len() <= 63 && name.split('.').all(is_part),
+        is_short_name(name),
         "`{name}` cannot name a cluster; use at most 63 lower-case letters and digits, with `-` or `.` between them"
     );
     Ok(())

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use roadstead_api::duration;
 use roadstead_api::hobbyfarm::{self, Counts, MachineGroup};
+use roadstead_api::syntax::{LONGEST_LABEL, is_label_value};
 use roadstead_labs_core::{Kind, Table};
 
 use crate::server::{Call, Refusal, Result};
@@ -44,14 +45,13 @@ pub fn label(field: &str, prefix: &str, name: &str) -> Result<()> {
     if is_label(&format!("{prefix}{name}")) {
         return Ok(());
     }
-    let longest = 63 - prefix.len();
+    let longest = LONGEST_LABEL - prefix.len();
     let rule = format!("at most {longest} ASCII letters, digits, `-`, `_` and `.`, with a letter or digit at each end");
     Err(Refusal::bad(format!("`{field}`: {name:?} goes into a Kubernetes label, so it must be {rule}")))
 }
 
 pub fn is_label(text: &str) -> bool {
-    let is_word = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    is_word && (1..=63).contains(&text.len()) && text.trim_matches(['-', '_', '.']) == text
+    !text.is_empty() && is_label_value(text)
 }
 
 pub async fn machines(call: &Call, new: &[MachineGroup], old: &[MachineGroup]) -> Result<()> {

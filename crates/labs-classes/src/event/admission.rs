@@ -8,6 +8,7 @@ use roadstead_api::Reservation;
 use roadstead_api::hobbyfarm::names::{ACCESS_CODE_LABEL, EVENT_LABEL};
 use roadstead_api::hobbyfarm::{ScheduledEvent, ScheduledEventSpec};
 use roadstead_api::names::CLUSTER_LABEL;
+use roadstead_api::syntax::{is_label_value, is_short_name};
 use roadstead_api::timestamp::later;
 use roadstead_labs_core::calendar::{Calendar, Stage};
 use roadstead_labs_core::rooms::{self, Rooms, required};
@@ -18,8 +19,8 @@ use super::booking::{self, Answer};
 use super::children::Parent;
 use super::status::{INVALID, REFUSED, Verdict};
 use super::{apply, reservations_of};
+use crate::Booking;
 use crate::controller::{Controller, Task, until};
-use crate::{Booking, names};
 
 /// How soon a Reservation that could not be written is tried again.
 const AFTER_FAILURE: Duration = Duration::from_secs(15);
@@ -116,13 +117,13 @@ fn needs(
 
 fn check_names(event: &str, spec: &ScheduledEventSpec) -> Result<(), String> {
     const RULE: &str = "at most 63 letters, digits, dots and dashes, with a letter or digit at each end";
-    if !names::is_name(&spec.access_code.to_lowercase()) {
+    if !is_short_name(&spec.access_code.to_lowercase()) {
         return Err(format!("`access_code` must have {RULE}"));
     }
     let labels = [("the event's name", event), ("`restricted_bind_value`", &spec.restricted_bind_value)];
     let environments = spec.required_vms.keys().map(|name| ("each environment in `required_vms`", name.as_str()));
     let templates = required(spec).map(|(_, name, _)| ("each template in `required_vms`", name));
-    match labels.into_iter().chain(environments).chain(templates).find(|(_, value)| !names::is_label_value(value)) {
+    match labels.into_iter().chain(environments).chain(templates).find(|(_, value)| !is_label_value(value)) {
         Some((what, _)) => Err(format!("{what} is used as a label, so it must have {RULE}")),
         None => Ok(()),
     }

@@ -224,7 +224,7 @@ mod tests {
         let event = event(&"e".repeat(63));
         let parent = Parent { event: &event, spec: &event.spec };
         let Some(Change::Create(set)) = parent.sets(&[], &[], "scheduled", true).pop() else { panic!("no set") };
-        assert!(names::is_name(set.name()));
+        assert!(roadstead_api::syntax::is_short_name(set.name()));
         assert!(parent.sets(&[Arc::new(set)], &[], "scheduled", true).is_empty());
     }
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use roadstead_api::hobbyfarm;
+use roadstead_api::syntax::{LONGEST_NAME, is_label_value};
 use roadstead_runtime::{ApiError, Backoff, Connection, ObjectKey, Propagation, Raw, Resource, Scope, Watch, Watches};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -132,7 +133,7 @@ impl<K: Kind> Table<K> {
     /// The stored object. What cannot be a name finds nothing.
     pub async fn fresh(&self, name: &str) -> Result<Option<Arc<K>>, ApiError> {
         let key = self.key(name);
-        if name.len() > 253 || self.resource().object_path(&key).is_err() {
+        if name.len() > LONGEST_NAME || self.resource().object_path(&key).is_err() {
             return Ok(None);
         }
         self.connection.get_opt(self.resource(), &key).await?.map(|raw| self.assume(&raw)).transpose()
@@ -141,7 +142,7 @@ impl<K: Kind> Table<K> {
     /// The stored objects that have a label, for when another replica may have made one a moment ago.
     pub async fn fresh_labelled(&self, label: &str, value: &str) -> Result<Vec<Arc<K>>, ApiError> {
         // Anything else is no label's value, and could add terms to the selector.
-        if value.len() > 63 || !value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+        if !is_label_value(value) {
             return Ok(Vec::new());
         }
         let listed = self.connection.list(&self.shared.scope.clone().with_labels(format!("{label}={value}"))).await?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, bail};
 use jiff::tz::TimeZone;
 use roadstead_api::reservation;
+use roadstead_api::syntax::is_label_value;
 use roadstead_planner::quantity;
 
 use crate::error::UserError;
@@ -80,11 +81,7 @@ pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
 
 /// Reads a name that goes in a label.
 pub fn label_value(text: &str) -> Result<String, &'static str> {
-    let is_edge = |character: char| character.is_ascii_alphanumeric();
-    let is_valid = text.len() <= 63
-        && text.starts_with(is_edge)
-        && text.ends_with(is_edge)
-        && text.chars().all(|character| is_edge(character) || "-_.".contains(character));
+    let is_valid = !text.is_empty() && is_label_value(text);
     is_valid.then(|| text.to_owned()).ok_or("a name has up to 63 letters, digits, `-` and `.`")
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use roadstead_api::admiralty;
+use roadstead_api::syntax::is_label_value;
 use roadstead_offload::follow::{self, Follower};
 use roadstead_offload::{Context, FileTarget, Offload, Options, host, kubelet, webhook};
 use roadstead_runtime::Rights;
@@ -73,10 +74,7 @@ pub(super) async fn start(process: &Process) -> Result<Running> {
 
 /// Reads a name that can be a label's value.
 pub fn cluster_name(text: &str) -> Result<String, &'static str> {
-    let is_valid = text.len() <= 63
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        && text.trim_matches(['-', '_', '.']) == text;
-    is_valid
+    is_label_value(text)
         .then(|| text.to_owned())
         .ok_or("it must be at most 63 letters, digits, `-`, `_` or `.`, with a letter or digit at each end")
 }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use jiff::tz::TimeZone;
 use roadstead_api::crunchy::Pgcluster;
+use roadstead_api::syntax::is_label_value;
 use roadstead_runtime::{ApiError, Propagation, Resource};
 
 pub(crate) use self::config::Config;
@@ -90,7 +91,5 @@ async fn observe_job(attempt: &Attempt<'_>, name: &str) -> Result<Option<JobView
 
 /// Whether it is fit to name an object and to be a label's value.
 pub fn is_name(text: &str) -> bool {
-    let is_edge = |character: char| character.is_ascii_lowercase() || character.is_ascii_digit();
-    let is_inner = |character: char| is_edge(character) || "-.".contains(character);
-    text.len() <= 63 && text.starts_with(is_edge) && text.ends_with(is_edge) && text.chars().all(is_inner)
+    !text.is_empty() && is_label_value(text) && !text.contains(|it: char| it == '_' || it.is_ascii_uppercase())
 }

@@ -8,6 +8,7 @@ mod tests;
 use anyhow::{Context as _, bail};
 use roadstead_api::kueue::{ClusterQueue, LocalQueue, ResourceFlavor};
 use roadstead_api::names::DEFAULT_QUEUE;
+use roadstead_api::syntax::{is_dns_label, is_dns_name};
 use roadstead_fleet::enroll::DEFAULT_ACCOUNT_NAMESPACE;
 use roadstead_planner::{LabelSelector, Labels, UserCap};
 use roadstead_runtime::{Connection, ObjectKey, Resource};
@@ -167,13 +168,7 @@ fn group_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn object_name(text: &str) -> Result<String, &'static str> {
-    let is_valid = text.len() <= 253 && text.split('.').all(is_dns_label);
-    is_valid.then(|| text.to_owned()).ok_or("a name has lower-case letters, digits, `-` and `.`")
-}
-
-fn is_dns_label(text: &str) -> bool {
-    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    (1..=63).contains(&text.len()) && text.bytes().all(is_plain) && text.trim_matches('-') == text
+    is_dns_name(text).then(|| text.to_owned()).ok_or("a name has lower-case letters, digits, `-` and `.`")
 }
 
 fn subject_name(text: &str) -> Result<String, &'static str> {

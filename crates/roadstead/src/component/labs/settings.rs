@@ -7,6 +7,7 @@ use clap::ArgAction;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, RangedU64ValueParser};
 use ipnet::IpNet;
 use roadstead_api::duration;
+use roadstead_api::syntax::is_dns_label;
 use roadstead_bastion::rules::sources::range;
 use roadstead_labs_machines::DEFAULT_TOFU_IMAGE;
 
@@ -139,9 +140,7 @@ impl Settings {
 
 /// Reads a namespace's name, or what may begin an object's.
 pub fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_word = text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-    let is_name = is_word && (1..=63).contains(&text.len()) && text.trim_matches('-') == text;
-    is_name.then(|| text.to_owned()).ok_or("it must be up to 63 lower-case letters, digits and dashes")
+    is_dns_label(text).then(|| text.to_owned()).ok_or("it must be up to 63 lower-case letters, digits and dashes")
 }
 
 /// Reads `HOST[:PORT]`.
