@@ -48,7 +48,7 @@ pub mod workload;
 
 pub use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-pub use crate::object::{List, TypeOf};
+pub use crate::object::{List, TypeOf, set_condition};
 pub use crate::quantity::{Quantities, Quantity};
 pub use crate::reservation::Reservation;
 pub use crate::roadstead::MemberCluster;

@@ -1,9 +1,9 @@
-//! What every kind shares: its `apiVersion` and `kind` on the wire, and the traits that clients know it by.
+//! What the kinds share: `apiVersion` and `kind` on the wire, conditions, and the traits that clients know them by.
 
 use std::marker::PhantomData;
 
 use k8s_openapi::Resource;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ListMeta};
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -36,6 +36,19 @@ impl<K: Resource + Serialize> Serialize for List<K> {
         fields.serialize_field("metadata", &ListMeta::default())?;
         fields.serialize_field("items", &self.items)?;
         fields.end()
+    }
+}
+
+/// Puts `condition` among `conditions`. It keeps the transition time of its predecessor if their status is the same.
+pub fn set_condition(conditions: &mut Vec<Condition>, mut condition: Condition) {
+    match conditions.iter_mut().find(|known| known.type_ == condition.type_) {
+        Some(known) => {
+            if known.status == condition.status {
+                condition.last_transition_time = known.last_transition_time.clone();
+            }
+            *known = condition;
+        }
+        None => conditions.push(condition),
     }
 }
 

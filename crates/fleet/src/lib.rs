@@ -35,7 +35,6 @@ pub use crate::fleet::{Fleet, FleetObserver};
 pub use crate::furnish::{FurnishError, furnish, furnishing_rights};
 pub use crate::kinds::kind_name;
 pub use crate::options::{FleetOptions, ProbeTiming, StaticMember};
-pub use crate::status::set_condition;
 
 /// Keeps a MemberCluster until this hub's work has left the member.
 const FINALIZER: &str = "roadstead.dev/withdraw-work";

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use roadstead_api::names::READY_CONDITION;
 use roadstead_api::roadstead::MemberClusterStatus;
-use roadstead_api::{MemberCluster, Quantities};
+use roadstead_api::{MemberCluster, Quantities, set_condition};
 use roadstead_planner::{Resources, quantity};
 use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource, Shutdown, Urgency};
 use serde_json::json;
@@ -149,19 +149,6 @@ fn status_of(object: &MemberCluster, state: &State, anchors: usize, now: Timesta
         (status.capacity, status.used) = (quantities(&usage.capacity), quantities(&usage.used));
     }
     Some(status)
-}
-
-/// Puts `condition` among `conditions`. It keeps the transition time of its predecessor if their status is the same.
-pub fn set_condition(conditions: &mut Vec<Condition>, mut condition: Condition) {
-    match conditions.iter_mut().find(|known| known.type_ == condition.type_) {
-        Some(known) => {
-            if known.status == condition.status {
-                condition.last_transition_time = known.last_transition_time.clone();
-            }
-            *known = condition;
-        }
-        None => conditions.push(condition),
-    }
 }
 
 fn quantities(resources: &Resources) -> Quantities {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use roadstead_api::hobbyfarm::names::{EVENT_LABEL, SET_LABEL};
 use roadstead_api::hobbyfarm::{ScheduledEvent, VirtualMachine, time};
+use roadstead_api::set_condition;
 use roadstead_api::timestamp::stored;
 use roadstead_labs_core::calendar::Stage;
 use roadstead_labs_core::machines::MachineConfig;
@@ -53,7 +54,7 @@ impl Verdict {
     }
 
     pub fn write(&self, event: &mut ScheduledEvent, type_: &str, now: Timestamp) {
-        let mut condition = Condition {
+        let condition = Condition {
             type_: type_.to_owned(),
             status: if self.holds { "True" } else { "False" }.to_owned(),
             reason: self.reason.to_owned(),
@@ -61,15 +62,7 @@ impl Verdict {
             observed_generation: event.metadata.generation,
             last_transition_time: stored(now),
         };
-        match event.status.conditions.iter_mut().find(|known| known.type_ == type_) {
-            Some(known) => {
-                if known.status == condition.status {
-                    condition.last_transition_time = known.last_transition_time.clone();
-                }
-                *known = condition;
-            }
-            None => event.status.conditions.push(condition),
-        }
+        set_condition(&mut event.status.conditions, condition);
     }
 }
 

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use roadstead_api::kueue::{self, FairSharingStatus, FlavorUsage, ResourceUsage};
 use roadstead_api::names::ACTIVE_CONDITION;
-use roadstead_fleet::set_condition;
+use roadstead_api::set_condition;
 use roadstead_planner::{QueueName, QueueStatus, quantity};
 use roadstead_runtime::{ApiError, Connection, Events, ObjectKey, Resource, Rights, Watch};
 use serde::Deserialize as _;

@@ -6,7 +6,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use roadstead_api::names::{AT_RISK_CONDITION, CONFIRMED_CONDITION, HUB};
 use roadstead_api::reservation::{Phase, Placement, ReservationSpec, ReservationStatus, Window};
-use roadstead_fleet::set_condition;
+use roadstead_api::set_condition;
 use roadstead_runtime::{Events, Metrics, ObjectRef};
 
 /// Well within what a condition's message may hold.
