@@ -161,6 +161,8 @@ pub const PLACEHOLDER_PRIORITY_CLASS: &str = "roadstead-placeholder";
 
 /// Keeps a v1beta2 AppWrapper until its components and pods are gone.
 pub const APPWRAPPER_FINALIZER: &str = "workload.codeflare.dev/finalizer";
+/// Keeps a MemberCluster or a Target until this hub's work has left its cluster.
+pub const WITHDRAW_FINALIZER: &str = "roadstead.dev/withdraw-work";
 
 // Values of `spec.managedBy`.
 

@@ -10,14 +10,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use roadstead_api::MemberCluster;
-use roadstead_api::names::{CLUSTER_LABEL, HUB};
+use roadstead_api::names::{CLUSTER_LABEL, HUB, WITHDRAW_FINALIZER};
 use roadstead_planner::{ClusterName, ClusterUsage, Elastic, LabelSelector, Labels, Resources};
 use roadstead_runtime::{Connection, Watches};
 
 use crate::anchor::{Anchor, Anchors};
 use crate::follow::Turns;
 use crate::problem::Problem;
-use crate::{FINALIZER, IDENTITY_KEY, kind_name};
+use crate::{IDENTITY_KEY, kind_name};
 
 /// The hub or a member. Gaining, changing or losing credentials makes a new `Cluster` of the same name.
 pub struct Cluster {
@@ -118,7 +118,7 @@ impl Settings {
             settings.creates_namespaces = object.spec.create_namespaces;
             settings.identity = object.metadata.annotations.as_ref().and_then(|all| all.get(IDENTITY_KEY).cloned());
             settings.is_leaving = object.metadata.deletion_timestamp.is_some();
-            settings.is_unguarded = !object.metadata.finalizers.iter().flatten().any(|name| name == FINALIZER);
+            settings.is_unguarded = !object.metadata.finalizers.iter().flatten().any(|name| name == WITHDRAW_FINALIZER);
         }
         if let Some(selector) = &object.spec.namespace_selector {
             match serde_json::to_value(selector).and_then(serde_json::from_value) {
@@ -250,8 +250,8 @@ mod tests {
 
     #[test]
     fn a_cluster_takes_work_only_with_sound_settings_and_a_finalizer() {
-        let guarded = json!({"finalizers": [FINALIZER]});
-        let deleted = json!({"finalizers": [FINALIZER], "deletionTimestamp": "2025-01-01T00:00:00Z"});
+        let guarded = json!({"finalizers": [WITHDRAW_FINALIZER]});
+        let deleted = json!({"finalizers": [WITHDRAW_FINALIZER], "deletionTimestamp": "2025-01-01T00:00:00Z"});
         let odd_selector = json!({"matchExpressions": [{"key": "team", "operator": "Like"}]});
         let cases = [
             ("east", &guarded, json!({"elastic": {"ceiling": {"cpu": 8}}}), true, ""),

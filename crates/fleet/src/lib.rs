@@ -36,9 +36,6 @@ pub use crate::furnish::{FurnishError, furnish, furnishing_rights};
 pub use crate::kinds::kind_name;
 pub use crate::options::{FleetOptions, ProbeTiming, StaticMember};
 
-/// Keeps a MemberCluster until this hub's work has left the member.
-const FINALIZER: &str = "roadstead.dev/withdraw-work";
-
 /// A cluster is known by the UID of this namespace, which lasts exactly as long as the cluster does.
 const IDENTITY_NAMESPACE: &str = "kube-system";
 

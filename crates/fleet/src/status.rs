@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use roadstead_api::names::READY_CONDITION;
+use roadstead_api::names::{READY_CONDITION, WITHDRAW_FINALIZER};
 use roadstead_api::roadstead::MemberClusterStatus;
 use roadstead_api::{MemberCluster, Quantities, set_condition};
 use roadstead_planner::{Resources, quantity};
@@ -18,7 +18,7 @@ use serde_json::json;
 
 use crate::cluster::{Cluster, State, Stock};
 use crate::problem::Problem;
-use crate::{FINALIZER, Fleet, IDENTITY_KEY, hold};
+use crate::{Fleet, IDENTITY_KEY, hold};
 
 /// The last anchors of a leaving member are checked by a call to it, so one slow member must not hold the only worker.
 const WORKERS: usize = 4;
@@ -52,7 +52,7 @@ async fn reconcile(fleet: &Fleet, name: &str) -> Result<(), ApiError> {
     let cluster = seat.cluster();
 
     let mut finalizers = object.metadata.finalizers.clone().unwrap_or_default();
-    let is_guarded = finalizers.iter().any(|name| name == FINALIZER);
+    let is_guarded = finalizers.iter().any(|name| name == WITHDRAW_FINALIZER);
     let needs_guard = match (seat.is_static() || cluster.is_hub(), &object.metadata.deletion_timestamp) {
         (true, _) => false,
         (false, None) => is_guarded || cluster.link.is_some(),
@@ -61,8 +61,8 @@ async fn reconcile(fleet: &Fleet, name: &str) -> Result<(), ApiError> {
     let recorded = object.metadata.annotations.as_ref().and_then(|annotations| annotations.get(IDENTITY_KEY));
     let identity = cluster.link.as_ref().filter(|_| needs_guard).map(|link| &link.identity).or(recorded);
     if (needs_guard, identity) != (is_guarded, recorded) {
-        finalizers.retain(|name| name != FINALIZER);
-        finalizers.extend(needs_guard.then(|| FINALIZER.to_owned()));
+        finalizers.retain(|name| name != WITHDRAW_FINALIZER);
+        finalizers.extend(needs_guard.then(|| WITHDRAW_FINALIZER.to_owned()));
         let patch = json!({"metadata": {
             "resourceVersion": object.metadata.resource_version,
             "finalizers": finalizers,

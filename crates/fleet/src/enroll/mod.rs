@@ -14,7 +14,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use kube::core::PartialObjectMeta;
 use roadstead_api::MemberCluster;
-use roadstead_api::names::{CLUSTER_LABEL, HUB, READY_CONDITION};
+use roadstead_api::names::{CLUSTER_LABEL, HUB, READY_CONDITION, WITHDRAW_FINALIZER};
 use roadstead_api::roadstead::KubeconfigSecret;
 use roadstead_api::syntax::is_short_name;
 use roadstead_runtime::{ApiError, ClientOptions, Connection, ObjectKey, Propagation, Resource, Scope, Trust};
@@ -23,7 +23,7 @@ use tokio::time::Instant;
 
 use self::account::Account;
 pub use self::shell::{ShellAccess, add_shell};
-use crate::{FINALIZER, IDENTITY_KEY, identify, version};
+use crate::{IDENTITY_KEY, identify, version};
 
 /// The namespace in a member that holds the hub's account and its placeholders, unless another is chosen.
 pub const DEFAULT_ACCOUNT_NAMESPACE: &str = "roadstead-system";
@@ -170,7 +170,8 @@ async fn is_gone(hub: &Connection, key: &ObjectKey, uid: &str, force: bool) -> R
     let resource = Resource::of::<MemberCluster>();
     let Some(object) = hub.get_opt(&resource, key).await?.filter(|object| object.uid() == uid) else { return Ok(()) };
     let MemberCluster { metadata, status, .. } = object.parse()?;
-    let (ours, others): (Vec<_>, Vec<_>) = metadata.finalizers.into_iter().flatten().partition(|it| it == FINALIZER);
+    let (ours, others): (Vec<_>, Vec<_>) =
+        metadata.finalizers.into_iter().flatten().partition(|it| it == WITHDRAW_FINALIZER);
     if ours.is_empty() {
         bail!("`{key}` is held by the finalizers of other controllers: {}", others.join(", "));
     }

@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use roadstead_api::admiralty::{self, ClusterTarget};
+use roadstead_api::names::WITHDRAW_FINALIZER;
 use roadstead_runtime::{ApiError, Connection, ObjectKey, Propagation, Resource};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -20,9 +21,6 @@ use crate::proxy::status::{condition, patch, time};
 
 /// The namespace of nodes' leases.
 pub(crate) const NODE_LEASES: &str = "kube-node-lease";
-
-/// Keeps a Target until this hub's pods have left it.
-const FINALIZER: &str = "roadstead.dev/withdraw-work";
 
 /// These three are a kubelet's.
 const LEASE_SECONDS: u32 = 40;
@@ -185,9 +183,9 @@ impl Keeper {
     async fn guard(&self, target: &Target, is_wanted: bool) -> Result<(), ApiError> {
         let Some((kind, key, object)) = self.object(target) else { return Ok(()) };
         let mut finalizers = object.metadata.finalizers.clone().unwrap_or_default();
-        let is_guarded = finalizers.extract_if(.., |name| name == FINALIZER).count() > 0;
+        let is_guarded = finalizers.extract_if(.., |name| name == WITHDRAW_FINALIZER).count() > 0;
         if is_guarded != is_wanted && is_wanted == object.metadata.deletion_timestamp.is_none() {
-            finalizers.extend(is_wanted.then(|| FINALIZER.to_owned()));
+            finalizers.extend(is_wanted.then(|| WITHDRAW_FINALIZER.to_owned()));
             let metadata = json!({"resourceVersion": object.metadata.resource_version, "finalizers": finalizers});
             match self.hub().merge_patch(&kind, key, json!({"metadata": metadata})).await {
                 Ok(written) if is_wanted => self.offload.catalog.assume_object(&written),
