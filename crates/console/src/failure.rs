@@ -63,12 +63,6 @@ impl IntoResponse for Failure {
     }
 }
 
-/// Whether nothing serves the path at all, as opposed to its server not having the object.
-pub fn is_unserved(error: &ApiError) -> bool {
-    matches!(error, ApiError::Status { code: 404, reason, message }
-        if reason.is_empty() || message.contains("could not find the requested resource"))
-}
-
 /// Gives axum's own refusals, such as of a query that it cannot read, the shape of ours.
 pub async fn reshape(response: Response) -> Response {
     let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|it| it == "application/json");

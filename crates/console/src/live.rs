@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::Console;
-use crate::failure::{Failure, Result, is_unserved};
+use crate::failure::{Failure, Result};
 
 /// The hub waits long for an aggregated API whose address has gone dead; a person does not.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -65,7 +65,7 @@ fn on_behalf(user: &Identity, path: &str, options: &impl Serialize) -> Result<St
 }
 
 pub fn trouble(error: ApiError) -> Failure {
-    if is_unserved(&error) {
+    if error.is_unserved() {
         return Failure::unavailable("Roadstead's live API is not there. It needs the queue, with `--webhooks on`");
     }
     match error {

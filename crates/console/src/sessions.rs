@@ -15,7 +15,7 @@ use roadstead_runtime::{ApiError, Connection, ObjectKey, Propagation, Raw, Resou
 use serde_json::json;
 
 use crate::Console;
-use crate::failure::{Failure, Result, is_unserved};
+use crate::failure::{Failure, Result};
 use crate::memo::Memo;
 use crate::secret::Secret;
 
@@ -188,7 +188,7 @@ fn expiry(session: &Raw) -> Timestamp {
 
 /// None of these is the person's fault.
 fn trouble(error: ApiError) -> Failure {
-    Failure::unavailable(match is_unserved(&error) {
+    Failure::unavailable(match error.is_unserved() {
         true => {
             "the hub does not serve ConsoleSessions; run `roadstead crds | kubectl apply --server-side -f -`".into()
         }

@@ -63,6 +63,12 @@ impl ApiError {
         self.code() == Some(404)
     }
 
+    /// Nothing serves the path at all, as opposed to its server not having the object.
+    pub fn is_unserved(&self) -> bool {
+        matches!(self, Self::Status { code: 404, reason, message }
+            if reason.is_empty() || message.contains("could not find the requested resource"))
+    }
+
     /// The object or patch is malformed, or fails validation.
     pub fn is_invalid(&self) -> bool {
         matches!(self.code(), Some(400 | 422))

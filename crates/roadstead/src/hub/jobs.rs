@@ -12,7 +12,7 @@ use roadstead_api::{legacy, names, workload};
 use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource, Scope};
 use serde_json::Value;
 
-use super::{Hub, is_unserved};
+use super::Hub;
 use crate::error::UserError;
 
 const FROM_OBJECTS: &str = "this is what the jobs' own objects say, without positions or figures";
@@ -228,7 +228,7 @@ impl Hub {
         match self.live(&format!("{}?{query}", job.live_path()?)).await {
             Ok(answer) => Ok(answer),
             // The job is so new that the queue has not seen it.
-            Err(error) if error.is_not_found() && !is_unserved(&error) => Ok(job.summary()),
+            Err(error) if error.is_not_found() && !error.is_unserved() => Ok(job.summary()),
             Err(error) => self.fall_back(error, FROM_OBJECTS).map(|()| job.summary()),
         }
     }

@@ -10,7 +10,7 @@ use roadstead_api::live::{Ending, JobKind, JobState, LogOptions, QueuedJob};
 use roadstead_api::names;
 use roadstead_runtime::{ApiError, ByteStream, ObjectKey, Resource, Scope};
 
-use super::{Hub, LIVE_DEADLINE, StoredJob, Tracker, is_unserved, live_trouble, without_live_api};
+use super::{Hub, LIVE_DEADLINE, StoredJob, Tracker, live_trouble, without_live_api};
 use crate::error::UserError;
 use crate::output;
 
@@ -112,7 +112,7 @@ impl Hub {
             return self.fall_back(error, "reading the job's pods on the hub").map(|()| None);
         }
         let failure = format!("cannot read the logs of {} on cluster `{cluster}`", job.name());
-        if is_unserved(&error) {
+        if error.is_unserved() {
             let hint = "logs on a member come through Roadstead's live API, which needs `roadstead run --webhooks on`";
             bail!(UserError::new(failure).with_hint(hint));
         }

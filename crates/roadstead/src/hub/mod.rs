@@ -81,16 +81,10 @@ impl Hub {
     }
 }
 
-/// Whether nothing serves the path at all, as opposed to its server not having the object.
-pub fn is_unserved(error: &ApiError) -> bool {
-    matches!(error, ApiError::Status { code: 404, reason, message }
-        if reason.is_empty() || message.contains("could not find the requested resource"))
-}
-
 /// What is wrong with the live API, if `error` is its fault rather than the hub's or the request's.
 pub fn live_trouble(error: &ApiError) -> Option<&'static str> {
     match error {
-        _ if is_unserved(error) => Some("Roadstead's live API is not available"),
+        _ if error.is_unserved() => Some("Roadstead's live API is not available"),
         ApiError::Status { code: 403, .. } => Some("you may not use Roadstead's live API"),
         ApiError::Status { code: 500.., .. } | ApiError::Timeout(_) => Some("Roadstead's live API does not answer"),
         _ => None,

@@ -17,7 +17,7 @@ use roadstead_runtime::{ApiError, Watches};
 use serde::de::IgnoredAny;
 
 use crate::error::UserError;
-use crate::hub::{HubArgs, INSTALL_HINT, is_unserved};
+use crate::hub::{HubArgs, INSTALL_HINT};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -105,7 +105,7 @@ async fn create_user(records: &Records, user: User) -> Result<Arc<User>> {
 
 /// A call to the hub failed while `doing` something.
 fn failure(error: ApiError, doing: String) -> anyhow::Error {
-    match is_unserved(&error) {
+    match error.is_unserved() {
         true => anyhow::Error::new(error).context(UserError::new(doing).with_hint(INSTALL_HINT)),
         false => anyhow::Error::new(error).context(doing),
     }

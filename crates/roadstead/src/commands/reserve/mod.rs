@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use self::spec::{RoomArgs, TimeArgs};
 use super::{ZoneArgs, reservation_name};
 use crate::error::UserError;
-use crate::hub::{Hub, HubArgs, INSTALL_HINT, is_unserved};
+use crate::hub::{Hub, HubArgs, INSTALL_HINT};
 use crate::output::{self, DataFormat};
 use crate::render;
 
@@ -89,7 +89,7 @@ fn not_created(error: ApiError, name: &str) -> anyhow::Error {
     let message = format!("cannot create reservation/{name}");
     let hint = if error.is_already_exists() {
         format!("choose another name, or first run `roadstead cancel reservation/{name}`")
-    } else if is_unserved(&error) {
+    } else if error.is_unserved() {
         INSTALL_HINT.to_owned()
     } else {
         return anyhow::Error::new(error).context(message);

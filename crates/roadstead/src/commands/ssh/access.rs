@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout};
 
 use super::client::is_host;
 use crate::error::UserError;
-use crate::hub::{Hub, INSTALL_HINT, is_unserved};
+use crate::hub::{Hub, INSTALL_HINT};
 use crate::output;
 
 /// Longer than a new leader takes.
@@ -62,7 +62,7 @@ impl Access {
         let bastion = Bastion { metadata, spec, ..Bastion::default() };
         let connection = hub.connection.with_deadline(DEADLINE);
         let created = connection.create(&bastions(), &hub.namespace, bastion).await.map_err(|error| match error {
-            _ if is_unserved(&error) => UserError::new("cannot create a Bastion").with_hint(INSTALL_HINT).into(),
+            _ if error.is_unserved() => UserError::new("cannot create a Bastion").with_hint(INSTALL_HINT).into(),
             error => anyhow::Error::new(error).context("cannot create a Bastion"),
         })?;
         Ok(Self { hub: connection, key: created.key().clone(), uid: created.uid().to_owned() })

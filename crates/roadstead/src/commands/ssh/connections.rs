@@ -10,13 +10,13 @@ use roadstead_api::{List, duration};
 use roadstead_runtime::{ObjectKey, Propagation, Raw, Resource, Scope};
 
 use crate::error::UserError;
-use crate::hub::{Hub, INSTALL_HINT, is_unserved};
+use crate::hub::{Hub, INSTALL_HINT};
 use crate::output::{self, ListFormat, Table};
 
 pub async fn list(hub: &Hub, all_namespaces: bool, format: Option<ListFormat>) -> Result<()> {
     let namespace = if all_namespaces { "" } else { &hub.namespace };
     let listed = match hub.connection.list(&Scope::all(kind()).in_namespace(namespace)).await {
-        Err(error) if is_unserved(&error) => bail!(UserError::new("cannot list connections").with_hint(INSTALL_HINT)),
+        Err(error) if error.is_unserved() => bail!(UserError::new("cannot list connections").with_hint(INSTALL_HINT)),
         listed => listed.context("cannot list connections")?,
     };
     let items: Vec<BastionConnection> = listed.iter().map(Raw::parse).collect::<Result<_, _>>()?;

@@ -20,7 +20,7 @@ use self::array::Array;
 use self::image::ImageArgs;
 use self::prepare::{Prepared, QueueArgs};
 use crate::error::UserError;
-use crate::hub::{Hub, HubArgs, INSTALL_HINT, StoredJob, Tracker, is_unserved};
+use crate::hub::{Hub, HubArgs, INSTALL_HINT, StoredJob, Tracker};
 use crate::manifest;
 use crate::output::{self, DataFormat};
 
@@ -148,9 +148,9 @@ fn refusal(error: ApiError, object: &Prepared) -> anyhow::Error {
     let message = format!("cannot create {} from {}", object.title(), object.origin);
     let hint = if error.is_already_exists() {
         format!("choose another name, or first run `roadstead cancel {}`", object.title())
-    } else if is_unserved(&error) && object.framework().is_some() {
+    } else if error.is_unserved() && object.framework().is_some() {
         format!("the hub needs the definition of {}, from the project that makes its operator", object.resource.kind)
-    } else if is_unserved(&error) {
+    } else if error.is_unserved() {
         INSTALL_HINT.to_owned()
     } else {
         return anyhow::Error::new(error).context(message);
