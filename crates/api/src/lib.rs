@@ -22,6 +22,7 @@
 
 pub mod admiralty;
 pub mod bastion;
+pub mod cidr;
 pub mod console;
 pub mod crunchy;
 mod definition;

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use roadstead_api::bastion::{BastionPolicySpec, PrefixLengths};
+use roadstead_api::cidr::range;
 use roadstead_api::duration;
 use roadstead_api::gardener::operations::BastionSpec;
 
 use super::Invalid;
 use super::key::Key;
-use super::sources::{Sources, range};
+use super::sources::Sources;
 
 /// What holds in a namespace that has no BastionPolicy.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,9 +7,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use roadstead_api::bastion::Node;
+use roadstead_api::cidr::range;
 
 use super::Invalid;
-use super::sources::range;
 
 /// Clouds' metadata and host services that are not link-local: Alibaba's, Azure's, Oracle's, Amazon's and Google's.
 const METADATA: [IpAddr; 5] = [

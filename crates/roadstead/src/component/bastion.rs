@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, bail};
 use clap::builder::RangedU64ValueParser;
 use ipnet::IpNet;
 use roadstead_api::bastion::{BastionConnection, BastionPolicy};
+use roadstead_api::cidr::range;
 use roadstead_api::duration;
 use roadstead_api::gardener;
 use roadstead_api::gardener::operations::Bastion;
@@ -16,7 +17,6 @@ use roadstead_bastion::controller::{self, Entrance, extension, garden, webhook};
 use roadstead_bastion::host_key::HostKey;
 use roadstead_bastion::jump;
 use roadstead_bastion::rules::ceiling::Limits;
-use roadstead_bastion::rules::sources::range;
 use roadstead_runtime::{ClientOptions, Connection, Resource, Rights};
 use tokio::net::TcpListener;
 

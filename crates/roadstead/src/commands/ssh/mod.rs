@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use ipnet::IpNet;
+use roadstead_api::cidr::range;
 use roadstead_api::duration;
 use roadstead_api::gardener::operations::{BastionSpec, IngressRule, ShootRef};
 use roadstead_bastion::rules::key::KeyPair;
-use roadstead_bastion::rules::sources::range;
 
 use self::access::Access;
 use self::client::{Destination, Hop, Signals};

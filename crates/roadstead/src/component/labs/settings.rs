@@ -6,9 +6,9 @@ use std::time::Duration;
 use clap::ArgAction;
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, RangedU64ValueParser};
 use ipnet::IpNet;
+use roadstead_api::cidr::range;
 use roadstead_api::duration;
 use roadstead_api::syntax::is_dns_label;
-use roadstead_bastion::rules::sources::range;
 use roadstead_labs_machines::DEFAULT_TOFU_IMAGE;
 
 use crate::controller::settings::{address, period};
