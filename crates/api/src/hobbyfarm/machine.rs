@@ -18,8 +18,6 @@ pub mod phase {
     pub const PROVISIONED: &str = "provisioned";
     /// A learner can use it.
     pub const RUNNING: &str = "running";
-    /// It is being removed.
-    pub const TERMINATING: &str = "terminating";
 }
 
 /// The values of [`VirtualMachineClaimStatus::bind_mode`].

@@ -10,8 +10,6 @@ pub const EVENT_LABEL: &str = "hobbyfarm.io/scheduledevent";
 pub const ONE_TIME_CODE_LABEL: &str = "hobbyfarm.io/otac";
 /// The name of a Quiz.
 pub const QUIZ_LABEL: &str = "hobbyfarm.io/quiz";
-/// The name of a Scenario.
-pub const SCENARIO_LABEL: &str = "hobbyfarm.io/scenario";
 /// The name of a Session.
 pub const SESSION_LABEL: &str = "hobbyfarm.io/session";
 /// The name of a VirtualMachineTemplate.
