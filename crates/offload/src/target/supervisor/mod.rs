@@ -3,21 +3,19 @@
 //! Each round starts from the credentials and is never told what changed, so first contact, rotation and recovery are
 //! one path. A member's connection and health are the fleet's.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod credentials;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::ByteString;
-use roadstead_planner::ClusterName;
-use roadstead_runtime::{
-    ApiError, ClientOptions, Connection, ObjectKey, Resource, Scope, Store, Trust, Watch, Watches,
-};
-use serde::Deserialize;
+use roadstead_runtime::{ApiError, Connection, ObjectKey, Resource, Store, Watch};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+pub(super) use self::credentials::Access;
+use self::credentials::{ByAddress, Credentials, Secret, Source};
 use super::grants::Grants;
 use super::{CONNECTING, Link, Outage, Protocol, Settings, Target};
 use crate::{Context, FileTarget};
@@ -35,22 +33,6 @@ pub(super) struct Spec {
     pub(super) is_leaving: bool,
     pub(super) settings: Arc<Settings>,
     pub(super) access: Access,
-}
-
-/// Where a target's credentials come from.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Access {
-    Hub,
-    Member(ClusterName),
-    Secret {
-        secret: ObjectKey,
-        entry: String,
-        context: Option<String>,
-        trust: Trust,
-    },
-    File(FileTarget),
-    /// With what is wrong.
-    Invalid(&'static str),
 }
 
 /// A running supervisor.
@@ -104,37 +86,6 @@ struct Supervisor {
     outage: Option<Outage>,
     answered: Instant,
     surveyed: Instant,
-}
-
-/// It has no `Debug`, so that it cannot reach a log.
-#[derive(Default, PartialEq, Deserialize)]
-#[serde(default)]
-struct Secret {
-    data: BTreeMap<String, ByteString>,
-}
-
-/// A connection, and what it was made from.
-struct Credentials {
-    access: Access,
-    source: Source,
-    connection: Connection,
-    watches: Watches,
-    is_linked: bool,
-}
-
-#[derive(PartialEq)]
-enum Source {
-    Kubeconfig(Vec<u8>),
-    /// The fleet makes a new [`Cluster`](roadstead_fleet::Cluster) for new credentials.
-    Fleet(ByAddress),
-}
-
-struct ByAddress(Arc<roadstead_fleet::Cluster>);
-
-impl PartialEq for ByAddress {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
 }
 
 fn outage(reason: &'static str, message: impl Into<String>) -> Outage {
@@ -236,64 +187,6 @@ impl Supervisor {
         are_uids && old.identity != identity && !matches!(self.spec.access, Access::Member(_)) && is_in_use()
     }
 
-    async fn refresh_credentials(&mut self) -> Result<(), Outage> {
-        let (access, fleet) = (self.spec.access.clone(), self.context.fleet.clone());
-        let source = match &access {
-            Access::Invalid(fault) => return Err(outage("InvalidSpec", *fault)),
-            Access::Hub => Source::Fleet(ByAddress(fleet.hub())),
-            Access::Member(name) => {
-                let cluster =
-                    fleet.cluster(name.as_str()).ok_or_else(|| outage("MemberLost", "It has left the fleet"))?;
-                Source::Fleet(ByAddress(cluster))
-            }
-            Access::Secret { secret, entry, .. } => Source::Kubeconfig(self.read_secret(secret, entry).await?),
-            Access::File(FileTarget { kubeconfig: None, .. }) => Source::Kubeconfig(Vec::new()),
-            Access::File(FileTarget { kubeconfig: Some(path), .. }) => {
-                let unreadable = |error| outage("BadKubeconfig", format!("Cannot read `{}`: {error}", path.display()));
-                Source::Kubeconfig(tokio::fs::read(path).await.map_err(unreadable)?)
-            }
-        };
-        if self.credentials.as_ref().is_some_and(|known| known.access == access && known.source == source) {
-            return Ok(());
-        }
-
-        let (connection, watches) = match &source {
-            Source::Fleet(ByAddress(cluster)) => {
-                let reason = if cluster.is_connecting() { CONNECTING } else { "MemberLost" };
-                let link = cluster.connection().cloned().zip(cluster.watches().cloned());
-                link.ok_or_else(|| outage(reason, cluster.problem().unwrap_or_default()))?
-            }
-            Source::Kubeconfig(content) => {
-                let options = ClientOptions { cluster: self.spec.node.clone(), ..fleet.options().client.clone() };
-                let unusable = |error| outage("BadKubeconfig", format!("Its kubeconfig cannot be used: {error:#}"));
-                let connection = connect(&access, content, options).await.map_err(unusable)?;
-                (connection.clone(), Watches::new(connection))
-            }
-        };
-        self.credentials = Some(Credentials { access, source, connection, watches, is_linked: false });
-        Ok(())
-    }
-
-    async fn read_secret(&mut self, key: &ObjectKey, entry: &str) -> Result<Vec<u8>, Outage> {
-        /// A watch that takes longer than this to start has failed.
-        const LISTING: Duration = Duration::from_secs(10);
-        self.secret.take_if(|(watched, ..)| watched != key);
-        let (_, store, watch) = self.secret.get_or_insert_with(|| {
-            let wake = self.wake.clone();
-            let store = Store::new(move |_| wake.notify_one());
-            let watch = self.context.watches().subscribe(Scope::object(Resource::SECRETS, key), store.clone());
-            (key.clone(), store, watch)
-        });
-        if tokio::time::timeout(LISTING, watch.synced()).await.is_err() {
-            let cause = watch.failure().unwrap_or("the hub does not answer".to_owned());
-            return Err(outage("KubeconfigUnreadable", format!("Cannot read Secret `{key}`: {cause}")));
-        }
-        let secret = store.get(key).ok_or_else(|| outage("SecretMissing", format!("Secret `{key}` does not exist")))?;
-        let mend = "put the kubeconfig there, or change `spec.kubeconfigSecret.key`";
-        let content = secret.data.get(entry).map(|content| content.0.clone());
-        content.ok_or_else(|| outage("KeyMissing", format!("Secret `{key}` has no key `{entry}`; {mend}")))
-    }
-
     fn namespace(&self) -> Option<String> {
         match (&self.spec.access, &self.credentials) {
             (Access::File(FileTarget { is_namespaced: true, .. }), Some(credentials)) => {
@@ -339,18 +232,6 @@ impl Supervisor {
         if !self.context.targets.get(&new.node).is_some_and(is_same) {
             self.context.targets.set(&self.spec.node, Some(Arc::new(new)));
         }
-    }
-}
-
-async fn connect(access: &Access, content: &[u8], options: ClientOptions) -> anyhow::Result<Connection> {
-    match access {
-        // By its path, so that the files it names are found relative to it.
-        Access::File(file) => Connection::infer(file.kubeconfig.as_deref(), file.context.as_deref(), options).await,
-        Access::Secret { context, trust, .. } => {
-            let text = str::from_utf8(content).map_err(|_| anyhow::anyhow!("it is not text in UTF-8"))?;
-            Connection::from_kubeconfig_context(text, context.as_deref(), *trust, options).await
-        }
-        Access::Hub | Access::Member(_) | Access::Invalid(_) => anyhow::bail!("there is none"),
     }
 }
 
