@@ -35,7 +35,8 @@ fn offset(zone: &str) -> Option<Offset> {
     if zone.len() >= 3 && zone.bytes().all(|byte| byte.is_ascii_uppercase()) {
         return Some(Offset::UTC);
     }
-    jiff::fmt::strtime::parse("%z", format!("{zone:0<5}")).ok()?.offset()
+    let minutes = if zone.len() == "+02".len() { "00" } else { "" };
+    jiff::fmt::strtime::parse("%z", format!("{zone}{minutes}")).ok()?.offset()
 }
 
 #[cfg(test)]
@@ -61,6 +62,13 @@ mod tests {
     fn what_is_no_time_is_named() {
         for text in ["", "tomorrow", "Fri Feb 30 14:04:51 UTC 2023", "Fri Jul  7 14:04:51 2023", "2023-07-07"] {
             assert!(parse(text).unwrap_err().to_string().contains(&format!("{text:?}")));
+        }
+    }
+
+    #[test]
+    fn an_offset_that_lacks_a_digit_is_not_guessed_at() {
+        for zone in ["+", "+2", "-1", "+053", "+100"] {
+            assert!(parse(&format!("Fri Jul  7 14:04:51 {zone} 2023")).is_err(), "{zone}");
         }
     }
 }
