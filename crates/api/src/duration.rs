@@ -9,6 +9,9 @@ const HOUR: u128 = 60 * MINUTE;
 /// Go counts nanoseconds in an `int64`, which holds about 292 years.
 const LONGEST: u128 = i64::MAX as u128;
 
+/// How much of a text an error quotes. An annotation can be longer than a condition's message may be.
+const QUOTED: usize = 64;
+
 /// Why a text is not a duration.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DurationError {
@@ -26,11 +29,12 @@ pub enum DurationError {
 /// Reads a duration as Go's `time.ParseDuration` does.
 pub fn parse(text: &str) -> Result<Duration, DurationError> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let nanoseconds = sum_of_terms(unsigned).ok_or_else(|| DurationError::Malformed(text.to_owned()))?;
+    let quoted = || text.chars().take(QUOTED).collect();
+    let nanoseconds = sum_of_terms(unsigned).ok_or_else(|| DurationError::Malformed(quoted()))?;
     if nanoseconds > 0 && text.starts_with('-') {
-        Err(DurationError::Negative(text.to_owned()))
+        Err(DurationError::Negative(quoted()))
     } else if nanoseconds > LONGEST {
-        Err(DurationError::TooLong(text.to_owned()))
+        Err(DurationError::TooLong(quoted()))
     } else {
         Ok(Duration::from_nanos_u128(nanoseconds))
     }
@@ -127,6 +131,7 @@ mod tests {
         }
         assert!(matches!(parse("-5m"), Err(DurationError::Negative(_))));
         assert!(matches!(parse("2562048h"), Err(DurationError::TooLong(_))));
-        assert!(matches!(parse(&format!("{}h", "9".repeat(100))), Err(DurationError::TooLong(_))));
+        assert_eq!(parse(&format!("{}h", "9".repeat(100))), Err(DurationError::TooLong("9".repeat(QUOTED))));
+        assert_eq!(parse(&"é".repeat(100)), Err(DurationError::Malformed("é".repeat(QUOTED))));
     }
 }
