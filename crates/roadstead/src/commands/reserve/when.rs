@@ -4,9 +4,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 use roadstead_api::duration;
 use roadstead_api::reservation::{Period, Weekday};
 
@@ -58,8 +58,8 @@ impl When {
                 instant.compatible()
             }
         };
-        let whole = instant.and_then(|instant| Timestamp::from_second(instant.as_second()));
-        whole.context(UserError::new("that time is out of range"))
+        let down = TimestampRound::new().smallest(Unit::Second).mode(RoundMode::Floor);
+        instant.and_then(|instant| instant.round(down)).context(UserError::new("that time is out of range"))
     }
 }
 
@@ -108,6 +108,7 @@ mod tests {
             ("2027-01-05 09:00", "2027-01-05T08:00:00Z"),
             ("2027-07-05T09:00", "2027-07-05T07:00:00Z"),
             ("2027-07-05", "2027-07-04T22:00:00Z"),
+            ("1969-12-31T23:59:59.9", "1969-12-31T22:59:59Z"),
             ("+1h30m", "2027-01-01T13:30:00Z"),
             ("now", "2027-01-01T12:00:00Z"),
         ] {
