@@ -84,6 +84,13 @@ pub struct Task {
     pub return_type: String,
 }
 
+impl Task {
+    /// The most bytes in a regular expression as it is written.
+    pub const LONGEST_PATTERN: usize = 4 << 10;
+    /// The most bytes in one as it is compiled. With bounded output, these bound the time that a match takes.
+    pub const LARGEST_REGEX: usize = 1 << 20;
+}
+
 kind! {
     /// Scenarios that are taken together.
     Course, "courses", CourseSpec

@@ -123,7 +123,8 @@ pub fn render(spec: &ScenarioSpec) -> Result<Files, RenderError> {
         pauseable: Some(spec.pauseable),
         vm_tasks: spec.vm_tasks.clone(),
     };
-    settings.course_machines = named.into_iter().filter(|name| !name.is_empty() && !settings.has(name)).collect();
+    let own: BTreeSet<_> = settings.machines().map(str::to_lowercase).collect();
+    settings.course_machines = named.into_iter().filter(|name| !name.is_empty() && !own.contains(name)).collect();
     files.insert(SETTINGS_FILES[0].into(), settings.render()?.into_bytes());
     Ok(files)
 }

@@ -1,5 +1,6 @@
 //! The keys and items of a YAML file, each with its line, so that a finding can point at them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +18,7 @@ pub struct Outline {
 
 /// The keys of a mapping or the indices of a list, each with its line. A scalar has none.
 #[derive(Clone, Debug, Default)]
-pub struct Node(Vec<(String, u64, Node)>);
+pub struct Node(BTreeMap<String, (u64, Node)>);
 
 impl Outline {
     pub fn new(file: &Path, root: Node) -> Self {
@@ -29,18 +30,18 @@ impl Outline {
         Place::new(&self.file, self.follow(path).0 as usize)
     }
 
-    /// The keys under `path`, and where they are.
+    /// The keys under `path`, and where they are, in order of line.
     pub fn keys(&self, path: &str) -> impl Iterator<Item = (&str, Place)> + use<'_> {
-        let children = self.follow(path).1.into_iter().flat_map(|node| &node.0);
-        children.map(|(key, line, _)| (key.as_str(), Place::new(&self.file, *line as usize)))
+        let mut children = Vec::from_iter(self.follow(path).1.into_iter().flat_map(|node| &node.0));
+        children.sort_by_key(|(_, (line, _))| *line);
+        children.into_iter().map(|(key, (line, _))| (key.as_str(), Place::new(&self.file, *line as usize)))
     }
 
     fn follow(&self, path: &str) -> (u64, Option<&Node>) {
         let (mut line, mut node) = (1, &self.root);
         for part in path.split_terminator('/') {
-            let by_index = part.parse().ok().and_then(|index: usize| node.0.get(index));
-            match by_index.or_else(|| node.0.iter().find(|(key, ..)| key == part)) {
-                Some((_, child_line, child)) => (line, node) = (*child_line, child),
+            match node.0.get(part) {
+                Some((child_line, child)) => (line, node) = (*child_line, child),
                 None => return (line, None),
             }
         }
@@ -71,14 +72,14 @@ impl<'de> Visitor<'de> for Node {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Node, A::Error> {
         while let Some(item) = items.next_element::<Spanned<Node>>()? {
-            self.0.push((self.0.len().to_string(), item.referenced.line(), item.value));
+            self.0.insert(self.0.len().to_string(), (item.referenced.line(), item.value));
         }
         Ok(self)
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Node, A::Error> {
         while let Some((key, value)) = entries.next_entry::<Spanned<String>, Node>()? {
-            self.0.push((key.value, key.referenced.line(), value));
+            self.0.insert(key.value, (key.referenced.line(), value));
         }
         Ok(self)
     }

@@ -4,12 +4,13 @@ mod quiz;
 mod settings;
 mod step;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use roadstead_api::hobbyfarm::ScenarioSpec;
 
+pub use self::settings::check_pattern;
 use crate::finding::{quoted, unknown};
-use crate::folder::{CONTENT, Files, Folder, MOST_BYTES, Page, RenderError, render};
+use crate::folder::{CONTENT, Files, Folder, MOST_BYTES, MOST_STEPS, Page, RenderError, render};
 use crate::{Finding, Place, Severity};
 
 /// A folder, and what is wrong with it.
@@ -60,6 +61,10 @@ pub struct Remark {
 
 /// Checks a scenario as an editor has it. One with no machines of its own may name any, since a course brings them.
 pub fn lint_spec(spec: &ScenarioSpec) -> Result<Vec<Remark>, RenderError> {
+    if spec.steps.len() > MOST_STEPS {
+        let message = format!("the scenario has {} steps, and the most is {MOST_STEPS}", spec.steps.len());
+        return Ok(vec![Remark { place: None, severity: Severity::Error, message }]);
+    }
     let mut findings = Vec::new();
     let mut folder = Folder::parse(&render(spec)?, &mut findings);
     if let Some(folder) = &mut folder {
@@ -71,9 +76,10 @@ pub fn lint_spec(spec: &ScenarioSpec) -> Result<Vec<Remark>, RenderError> {
         folder.pages.iter().for_each(|page| step::check(page, &names, &mut findings));
     }
     let pages = folder.map(|folder| folder.pages).unwrap_or_default();
+    let starts: BTreeMap<_, _> =
+        pages.iter().zip(0..).map(|(it, step)| (&it.start.file, (step, it.start.line))).collect();
     let remark = |Finding { place, severity, message }| {
-        let page = pages.iter().enumerate().find(|(_, page)| page.start.file == place.file);
-        let place = page.map(|(step, page)| (step, place.line.saturating_sub(page.start.line) + 1));
+        let place = starts.get(&place.file).map(|&(step, start)| (step, place.line.saturating_sub(start) + 1));
         Remark { place, severity, message }
     };
     let mut remarks: Vec<_> = findings.into_iter().map(remark).collect();
@@ -88,8 +94,8 @@ struct Names<'a> {
     shown: Vec<&'a str>,
     /// All of them, in lower case.
     machines: BTreeSet<String>,
-    /// Each task after its machine, which is in lower case.
-    tasks: BTreeSet<(String, &'a str)>,
+    /// The tasks of each machine, which is in lower case.
+    tasks: BTreeMap<String, BTreeSet<&'a str>>,
 }
 
 impl<'a> Names<'a> {
@@ -97,11 +103,15 @@ impl<'a> Names<'a> {
 
     fn of(Folder { settings, .. }: &'a Folder) -> Self {
         let machines = || settings.machines().chain(settings.course_machines.iter().map(String::as_str));
-        let tasks = settings.vm_tasks.iter().flat_map(|it| it.tasks.iter().map(|task| (&it.vm_name, &task.name)));
+        let mut tasks = BTreeMap::<_, BTreeSet<_>>::new();
+        for machine in &settings.vm_tasks {
+            let names = machine.tasks.iter().map(|task| task.name.as_str());
+            tasks.entry(machine.vm_name.to_lowercase()).or_default().extend(names);
+        }
         Self {
             shown: machines().take(Self::MOST_SHOWN).collect(),
             machines: machines().map(str::to_lowercase).collect(),
-            tasks: tasks.map(|(machine, task)| (machine.to_lowercase(), task.as_str())).collect(),
+            tasks,
         }
     }
 
@@ -115,10 +125,9 @@ impl<'a> Names<'a> {
     }
 
     fn check_task(&self, machine: &str, task: &str, place: &Place) -> Option<Finding> {
-        let machine = machine.to_lowercase();
-        let on_machine = self.tasks.range((machine.clone(), "")..).take_while(|(it, _)| *it == machine);
-        let known: Vec<_> = on_machine.take(Self::MOST_SHOWN).map(|(_, task)| *task).collect();
-        (!self.tasks.contains(&(machine, task))).then(|| place.error(unknown("task", task, &known)))
+        let on_machine = self.tasks.get(&machine.to_lowercase());
+        let known: Vec<_> = on_machine.into_iter().flatten().take(Self::MOST_SHOWN).copied().collect();
+        (!on_machine.is_some_and(|tasks| tasks.contains(task))).then(|| place.error(unknown("task", task, &known)))
     }
 }
 

@@ -1,8 +1,8 @@
 //! The values in `scenario.yml`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use regex::Regex;
+use regex::RegexBuilder;
 use roadstead_api::duration;
 use roadstead_api::hobbyfarm::Task;
 
@@ -36,12 +36,13 @@ pub(super) fn check(Folder { settings, outline, .. }: &Folder, names: &Names<'_>
         }
     }
 
-    let mut seen = BTreeSet::new();
+    let mut seen = BTreeMap::<_, BTreeSet<_>>::new();
     for (index, machine) in settings.vm_tasks.iter().enumerate() {
         findings.extend(names.check_machine(&machine.vm_name, &outline.place(&format!("vm_tasks/{index}/vm_name"))));
+        let seen = seen.entry(machine.vm_name.to_lowercase()).or_default();
         for (number, task) in machine.tasks.iter().enumerate() {
             let at = |key: &str| outline.place(&format!("vm_tasks/{index}/tasks/{number}/{key}"));
-            if !seen.insert((machine.vm_name.to_lowercase(), &task.name)) {
+            if !seen.insert(&task.name) {
                 findings.push(at("name").error(format!("the machine has another task called {}", quoted(&task.name))));
             }
             check_task(task, at, findings);
@@ -65,13 +66,21 @@ fn check_task(task: &Task, at: impl Fn(&str) -> Place, findings: &mut Vec<Findin
             Some(at("return_type").error(unknown("return type", other, RETURN_TYPES)))
         }
         "Return_Code" if !expected.is_empty() => Some(place.warning("`Return_Code` does not compare the output")),
-        "Match_Regex" => Regex::new(expected).err().map(|error| {
-            // The lines above the last draw the pattern.
-            let error = error.to_string();
-            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            place.error(format!("bad regular expression: {cause}"))
-        }),
+        "Match_Regex" => {
+            check_pattern(expected).err().map(|cause| place.error(format!("bad regular expression: {cause}")))
+        }
         _ if expected.ends_with('\n') => Some(place.warning("output is compared without its last newline; write `|-`")),
         _ => None,
     });
+}
+
+/// Whether a task's output can be matched against `pattern`, within the limits that hold when a learner is checked.
+pub fn check_pattern(pattern: &str) -> Result<(), String> {
+    if pattern.len() > Task::LONGEST_PATTERN {
+        return Err(format!("it is longer than {} bytes", Task::LONGEST_PATTERN));
+    }
+    RegexBuilder::new(pattern).size_limit(Task::LARGEST_REGEX).build().map(drop).map_err(|error| {
+        // The lines above the last draw the pattern.
+        error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+    })
 }

@@ -1,4 +1,5 @@
-use roadstead_labs_content::folder::Files;
+use roadstead_api::hobbyfarm::{ScenarioSpec, Step, encode};
+use roadstead_labs_content::folder::{Files, MOST_STEPS};
 
 use crate::files;
 
@@ -21,6 +22,7 @@ fn check(files: &Files, file: &str, expected: &str) {
 
 #[test]
 fn settings_are_checked_by_line() {
+    let matching = |pattern: &str| format!("Match_Regex\n    expected_output_value: {pattern}");
     let table = [
         ("", "id: ''\nsteps: null\ntags:\nname: 101\n", ""),
         ("", "pausable: true", "8: warning: unknown key `pausable`; did you mean `pauseable`?"),
@@ -36,15 +38,19 @@ fn settings_are_checked_by_line() {
         ("name: server", "name: sever", "3: error: unknown machine `sever`; did you mean `server`?"),
         ("pgrep nginx", "''", "6: error: the task has no `command`"),
         ("Return_Code", "return_code", "7: error: unknown return type `return_code`; did you mean `Return_Code`?"),
-        (
-            "Return_Code",
-            "Match_Regex\n    expected_output_value: (",
-            "8: error: bad regular expression: unclosed group",
-        ),
+        ("Return_Code", &matching("("), "8: error: bad regular expression: unclosed group"),
+        ("Return_Code", &matching("a{99999}"), "8: error: bad regular expression: Compiled regex exceeds size limit"),
+        ("Return_Code", &matching(&"a".repeat(5000)), "8: error: bad regular expression: it is longer than 4096"),
         ("Return_Code", "Return_Text\n    expected_output_value: |\n      a", "8: warning: output is compared without"),
         ("", "    expected_return_code: 256", "8: error: an exit code"),
         ("", "    descripton: a", "8: warning: unknown key `descripton`; did you mean `description`?"),
         ("", "  - {name: started, command: a, return_type: Return_Code}", "8: error: the machine has another task"),
+        (
+            "",
+            "- {vm_name: SERVER, tasks: [{name: started, command: a, return_type: Return_Code}]}",
+            "8: error: the machine has another task",
+        ),
+        ("ubuntu}", "ubuntu,\n  Server: a}", "2: error: there is another machine called `Server`"),
     ];
     for (old, new, expected) in table {
         let settings = if old.is_empty() { format!("{SETTINGS}{new}") } else { SETTINGS.replace(old, new) };
@@ -105,4 +111,22 @@ fn the_folder_is_checked_as_a_whole() {
     let mut latin = files(&[settings]);
     latin.insert("content/a.md".into(), b"a\ncaf\xe9".to_vec());
     check(&latin, "content/a.md", "2: error: this is not UTF-8");
+}
+
+#[test]
+fn a_spec_is_checked_by_step_unless_it_has_too_many() {
+    for (steps, place, message) in [
+        (1, Some((0, 2)), "unknown machine `db`; choose from `Server`"),
+        (MOST_STEPS, Some((MOST_STEPS - 1, 2)), "unknown machine `db`; choose from `Server`"),
+        (MOST_STEPS + 1, None, "the scenario has 501 steps, and the most is 500"),
+    ] {
+        let step = |text| Step { content: encode(text), ..Step::default() };
+        let steps = [vec![step("${vminfo:SERVER:id}"); steps - 1], vec![step("a\n${vminfo:db:id}")]].concat();
+        let virtualmachines = vec![[("Server".to_owned(), "ubuntu".to_owned())].into()];
+        let remarks = roadstead_labs_content::lint_spec(&ScenarioSpec { steps, virtualmachines, ..Default::default() });
+        assert_eq!(
+            Vec::from_iter(remarks.unwrap().into_iter().map(|it| (it.place, it.message))),
+            [(place, message.into())]
+        );
+    }
 }

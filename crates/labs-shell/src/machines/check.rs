@@ -5,10 +5,6 @@ use roadstead_api::hobbyfarm::Task;
 
 use super::{LONGEST_OUTPUT, MachineError, Outcome};
 
-/// In bytes, as written and as compiled. With bounded output, they bound the time that a match takes.
-const LONGEST_PATTERN: usize = 4 << 10;
-const LARGEST_REGEX: usize = 1 << 20;
-
 /// The result of a task's check.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
@@ -34,10 +30,10 @@ impl<'a> Expectation<'a> {
             "Return_Code" => Ok(Self::Code(code)),
             "Return_Text" => Ok(Self::Text(text)),
             "Return_Code_And_Text" => Ok(Self::CodeAndText(code, text)),
-            "Match_Regex" if text.len() > LONGEST_PATTERN => {
-                Err(format!("the task's regular expression is longer than {LONGEST_PATTERN} bytes"))
+            "Match_Regex" if text.len() > Task::LONGEST_PATTERN => {
+                Err(format!("the task's regular expression is longer than {} bytes", Task::LONGEST_PATTERN))
             }
-            "Match_Regex" => (RegexBuilder::new(text).size_limit(LARGEST_REGEX).build().map(Self::Pattern))
+            "Match_Regex" => (RegexBuilder::new(text).size_limit(Task::LARGEST_REGEX).build().map(Self::Pattern))
                 .map_err(|error| format!("the task's regular expression cannot be used: {error}")),
             other => Err(format!(
                 "`{other}` is no return type: use `Return_Code`, `Return_Text`, `Return_Code_And_Text` or `Match_Regex`"

@@ -1,8 +1,8 @@
 //! Writing scenarios.
 
-use regex::Regex;
 use roadstead_api::hobbyfarm::names::category_label;
 use roadstead_api::hobbyfarm::{self, MachineGroup, MachineTasks, Scenario, ScenarioSpec, Step, Task};
+use roadstead_labs_content::check_pattern;
 use roadstead_labs_core::{Meta as _, ids};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -78,7 +78,7 @@ fn check_task(task: &Task) -> Result<()> {
     if !RETURN_TYPES.contains(&task.return_type.as_str()) {
         return refuse(format!("needs a `return_type` among {}", RETURN_TYPES.join(", ")));
     }
-    match (task.return_type == "Match_Regex").then(|| Regex::new(&task.expected_output_value)) {
+    match (task.return_type == "Match_Regex").then(|| check_pattern(&task.expected_output_value)) {
         Some(Err(error)) => refuse(format!("expects no regular expression: {error}")),
         _ => Ok(()),
     }
