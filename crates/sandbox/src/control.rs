@@ -1,6 +1,6 @@
 //! What a handle and the supervisor say to each other: lines of JSON, one request and one reply a connection.
 
-use std::{net::SocketAddr, os::fd::RawFd};
+use std::{net::SocketAddr, os::fd::RawFd, path::PathBuf};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -14,8 +14,19 @@ pub(crate) enum Request {
     Describe,
     /// Answered with nothing.
     SetLink { member: String, link: Link },
-    /// Answered with the host address that leads to this loopback port of the hub.
-    Forward { port: u16 },
+    /// Answered with the host address that leads to this one, as the hub's control plane sees it.
+    Forward { address: SocketAddr },
+    /// Answered with nothing, once it is done.
+    Operate { cluster: String, operation: Operation },
+}
+
+/// What an administrator, or a crash, does to a cluster. Paths are whole.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Operation {
+    RestartApiServer,
+    Compact,
+    Snapshot(PathBuf),
+    Restore(PathBuf),
 }
 
 /// The outcome of a request, or of starting up.

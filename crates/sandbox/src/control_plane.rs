@@ -11,8 +11,11 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::ClusterRole};
-use kube::{Api, Client, Config};
+use k8s_openapi::api::{
+    core::v1::{ConfigMap, ServiceAccount},
+    rbac::v1::ClusterRole,
+};
+use kube::{Api, Client, Config, api::DeleteParams};
 use rcgen::KeyPair;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -20,7 +23,7 @@ use tokio::net::TcpSocket;
 
 use crate::{
     containers::Machine,
-    files, kubeconfig, loopback,
+    etcd, files, kubeconfig, loopback,
     pki::{ADMINISTRATORS, Authority},
     programs::{self, Program},
     service::{self, Services},
@@ -32,8 +35,13 @@ pub(crate) const SERVICE_RANGE: &str = "10.96.0.0/16";
 /// The address of the `kubernetes` Service: the first in [`SERVICE_RANGE`].
 const KUBERNETES_SERVICE: &str = "10.96.0.1";
 
-/// A path relative to the folder, which etcd insists on spelling as a host and port.
-const ETCD_SOCKET: &str = "unix://etcd.sock:2379";
+const ETCD: &str = "etcd";
+const API_SERVER: &str = "kube-apiserver";
+const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+const SCHEDULER: &str = "kube-scheduler";
+
+/// The ConfigMap that the controller manager keeps in every namespace, and puts back if it is deleted.
+const ROOT_CERTIFICATE: &str = "kube-root-ca.crt";
 
 /// The name under which the API server calls aggregated APIs.
 const FRONT_PROXY: &str = "front-proxy-client";
@@ -216,15 +224,46 @@ impl ControlPlane {
         self.services.check()
     }
 
+    /// Where its keys, data and logs are.
+    pub(crate) fn folder(&self) -> &Path {
+        &self.site.folder
+    }
+
+    /// Kills the API server, starts it again and waits until it is ready. Its clients find it again by themselves.
+    pub(crate) async fn restart_api_server(&mut self) -> Result<()> {
+        self.services.stop(&[API_SERVER]);
+        self.resume_api_server().await
+    }
+
+    /// Stops every program, and starts them again on the snapshot that [`etcd::unpack`] has prepared.
+    pub(crate) async fn restart_on_snapshot(&mut self) -> Result<()> {
+        self.services.stop(&[ETCD, API_SERVER, CONTROLLER_MANAGER, SCHEDULER]);
+        etcd::replace_data(self.folder())?;
+        self.services.resume(&[ETCD])?;
+        self.resume_api_server().await?;
+        self.services.resume(&[CONTROLLER_MANAGER, SCHEDULER])?;
+        // The controller manager gives up if the API server goes while it starts, so wait until it acts.
+        let published = Api::<ConfigMap>::namespaced(self.client(), "kube-node-lease");
+        let _ = published.delete(ROOT_CERTIFICATE, &DeleteParams::default()).await;
+        let acts = || async { Ok(published.get(ROOT_CERTIFICATE).await.map(drop)?) };
+        self.services.wait_for("the controller manager", acts).await
+    }
+
+    async fn resume_api_server(&mut self) -> Result<()> {
+        self.services.resume(&[API_SERVER])?;
+        let client = self.client();
+        self.services.wait_for("the API server", || is_serving(client.clone())).await
+    }
+
     async fn run(&mut self, options: ControlPlaneOptions) -> Result<()> {
         let client = kubeconfig::connect(&self.config)?;
-        self.services.start("etcd", self.etcd(options.durability)?)?;
-        self.services.start("kube-apiserver", self.api_server(options.components)?)?;
+        self.services.start(ETCD, self.etcd(options.durability)?)?;
+        self.services.start(API_SERVER, self.api_server(options.components)?)?;
         self.services.wait_for("the API server", || is_serving(client.clone())).await?;
         if options.components >= Components::Controllers {
-            self.services.start("kube-controller-manager", self.controller_manager()?)?;
+            self.services.start(CONTROLLER_MANAGER, self.controller_manager()?)?;
             if options.components >= Components::Scheduler {
-                self.services.start("kube-scheduler", self.scheduler()?)?;
+                self.services.start(SCHEDULER, self.scheduler()?)?;
             }
             self.services.wait_for("the controller manager", || has_controllers(client.clone())).await?;
         }
@@ -241,10 +280,10 @@ impl ControlPlane {
     fn etcd(&self, durability: Durability) -> Result<Command> {
         let mut command = self.command(Program::Etcd)?;
         command.args([
-            "--data-dir=etcd",
-            &format!("--listen-client-urls={ETCD_SOCKET}"),
-            &format!("--advertise-client-urls={ETCD_SOCKET}"),
-            "--listen-peer-urls=unix://etcd.sock:2380",
+            &format!("--data-dir={}", etcd::DATA),
+            &format!("--listen-client-urls={}", etcd::SOCKET),
+            &format!("--advertise-client-urls={}", etcd::SOCKET),
+            &format!("--listen-peer-urls={}", etcd::PEER_SOCKET),
             // A lone member has nobody to wait for before it elects itself.
             "--heartbeat-interval=20",
             "--election-timeout=100",
@@ -279,7 +318,7 @@ impl ControlPlane {
 
         let mut command = self.command(Program::ApiServer)?;
         command.args([
-            &format!("--etcd-servers={ETCD_SOCKET}"),
+            &format!("--etcd-servers={}", etcd::SOCKET),
             &format!("--secure-port={}", self.site.port),
             "--permit-port-sharing",
             "--tls-cert-file=pki/server.crt",

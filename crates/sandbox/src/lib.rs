@@ -15,6 +15,7 @@
 mod containers;
 mod control;
 mod control_plane;
+mod etcd;
 mod files;
 mod folder;
 mod kubeconfig;

@@ -33,6 +33,8 @@ pub struct Options {
     pub shape: NodeShape,
     /// Images for pods in containers, beside the stand-in for `busybox`.
     pub images: Vec<HostImage>,
+    /// Image archives in the OCI layout. Pods pull each by the last part of its name, with any registry and tag.
+    pub archives: Vec<PathBuf>,
     /// How much faster than written simulated pods sleep.
     pub time_scale: TimeScale,
     /// Whether etcd waits for the disk.
@@ -51,6 +53,7 @@ impl Options {
             nodes: None,
             shape: NodeShape::default(),
             images: Vec::new(),
+            archives: Vec::new(),
             time_scale: TimeScale::default(),
             durability: Durability::default(),
             lifetime: Lifetime::WithOwner,
@@ -66,6 +69,9 @@ impl Options {
             count <= MAX_CONTAINER_NODES || self.nodes == Some(Nodes::Simulated),
             "a cluster has {MAX_CONTAINER_NODES} nodes with containers at most; use `--nodes simulated` for {count}"
         );
+        for archive in &self.archives {
+            ensure!(archive.is_file(), "there is no image archive at `{}`", archive.display());
+        }
         Ok(())
     }
 

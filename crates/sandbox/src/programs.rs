@@ -1,9 +1,10 @@
 //! The Kubernetes programs that the sandbox runs, fetched from conda-forge on first use.
 //!
-//! Every package is pinned by file name and SHA-256, and is checked before it is unpacked. A package's folder appears
-//! in the cache by one rename, so a folder that exists is whole. A lock file keeps processes from fetching one twice.
+//! Every package is pinned by file name and SHA-256, and is checked before it is unpacked. A program appears in the
+//! cache by one rename, so one that exists is whole. A lock file keeps processes from fetching a package twice.
 
 use std::{
+    collections::BTreeSet,
     env,
     fs::{self, File},
     io::Write,
@@ -25,6 +26,8 @@ use crate::files;
 pub enum Program {
     /// `etcd`.
     Etcd,
+    /// `etcdctl`.
+    Etcdctl,
     /// `kube-apiserver`.
     ApiServer,
     /// `kube-controller-manager`.
@@ -43,6 +46,8 @@ pub enum Program {
     CoreDns,
     /// `tofu`, which no cluster needs. See [`HostImage::opentofu`](crate::HostImage::opentofu).
     OpenTofu,
+    /// `helm`, which no cluster needs.
+    Helm,
 }
 
 impl Program {
@@ -59,6 +64,9 @@ impl Program {
         Self::CoreDns,
     ];
 
+    /// The rest, which are fetched when they are first used.
+    const ON_DEMAND: [Self; 3] = [Self::Etcdctl, Self::OpenTofu, Self::Helm];
+
     /// The program's path in the cache, after fetching it if it is not there yet.
     pub async fn fetch(self) -> Result<PathBuf> {
         fetch_all(&[self]).await?;
@@ -74,6 +82,7 @@ impl Program {
     fn source(self) -> (&'static Package, &'static str) {
         match self {
             Self::Etcd => (&ETCD, "bin/etcd"),
+            Self::Etcdctl => (&ETCD, "bin/etcdctl"),
             Self::ApiServer => (&SERVER, "bin/kube-apiserver"),
             Self::ControllerManager => (&SERVER, "bin/kube-controller-manager"),
             Self::Scheduler => (&SERVER, "bin/kube-scheduler"),
@@ -83,6 +92,7 @@ impl Program {
             Self::CniPlugins => (&CNI_PLUGINS, "lib/cni"),
             Self::CoreDns => (&COREDNS, "bin/coredns"),
             Self::OpenTofu => (&OPENTOFU, "bin/tofu"),
+            Self::Helm => (&HELM, "bin/helm"),
         }
     }
 }
@@ -132,6 +142,11 @@ const OPENTOFU: Package = Package {
     bytes: 28_523_633,
     sha256: "e960bb0f76a530a78c50a36f9e4cbfc69c64dcf2162382a1d250afa7f8dca27b",
 };
+const HELM: Package = Package {
+    file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+    bytes: 14_583_884,
+    sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+};
 
 /// The folder that holds the fetched programs.
 pub(crate) fn cache() -> Result<PathBuf> {
@@ -148,10 +163,9 @@ pub(crate) async fn fetch_all(programs: &[Program]) -> Result<()> {
         env::consts::ARCH,
     );
     let cache = cache()?;
-    let mut missing: Vec<&Package> = programs.iter().map(|program| program.source().0).collect();
-    missing.sort();
-    missing.dedup();
-    missing.retain(|package| !cache.join(package.stem()).exists());
+    let sources = programs.iter().map(|program| program.source());
+    let absent = sources.filter(|(package, path)| !cache.join(package.stem()).join(path).exists());
+    let missing: BTreeSet<&Package> = absent.map(|(package, _)| package).collect();
 
     let progress = MultiProgress::new();
     try_join_all(missing.into_iter().map(|package| async {
@@ -167,12 +181,19 @@ impl Package {
         self.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2")
     }
 
+    /// The paths of the programs that we run from this package, and that its `folder` in the cache lacks.
+    fn lacking(&self, folder: &Path) -> Vec<&'static str> {
+        let sources = Program::FOR_CONTAINERS.into_iter().chain(Program::ON_DEMAND).map(Program::source);
+        let paths = sources.filter(|(package, _)| *package == self).map(|(_, path)| path);
+        paths.filter(|path| !folder.join(path).exists()).collect()
+    }
+
     async fn install(&'static self, cache: &Path, progress: &MultiProgress) -> Result<()> {
         fs::create_dir_all(cache)?;
         let lock = File::create(cache.join(format!("{}.lock", self.stem())))?;
         let lock = spawn_blocking(move || lock.lock().map(|()| lock)).await??;
         let folder = cache.join(self.stem());
-        if folder.exists() {
+        if self.lacking(&folder).is_empty() {
             return Ok(());
         }
 
@@ -227,17 +248,15 @@ impl Package {
         Ok(())
     }
 
-    /// Keeps only the programs that we run: the rest would double the cache.
+    /// Keeps only the programs that we run: the rest would double the cache. Those in `folder` stay, and may be running.
     fn unpack(&self, scratch: &Path, folder: &Path) -> Result<()> {
-        let (whole, kept) = (scratch.join("whole"), scratch.join("kept"));
+        let whole = scratch.join("whole");
         rattler_package_streaming::fs::extract(&scratch.join(self.file), &whole)?;
-        let sources = Program::FOR_CONTAINERS.into_iter().chain([Program::OpenTofu]).map(Program::source);
-        for (_, path) in sources.filter(|(package, _)| *package == self) {
-            let target = kept.join(path);
-            fs::create_dir_all(target.parent().unwrap_or(&kept))?;
+        for path in self.lacking(folder) {
+            let target = folder.join(path);
+            fs::create_dir_all(target.parent().unwrap_or(folder))?;
             fs::rename(whole.join(path), target).with_context(|| format!("the package has no `{path}`"))?;
         }
-        fs::rename(kept, folder)?;
         files::remove(scratch)
     }
 }
@@ -250,6 +269,15 @@ mod tests {
     fn a_download_that_differs_from_its_pin_is_refused() {
         let error = ETCD.verify(digest::digest(&digest::SHA256, b"something else")).unwrap_err();
         assert!(error.to_string().contains(ETCD.sha256), "{error}");
+    }
+
+    #[test]
+    fn a_package_is_wanted_until_all_of_its_programs_are_in_the_cache() {
+        let folder = tempfile::tempdir().unwrap();
+        files::write(folder.path().join("bin/etcd"), "").unwrap();
+        assert_eq!(ETCD.lacking(folder.path()), ["bin/etcdctl"]);
+        files::write(folder.path().join("bin/etcdctl"), "").unwrap();
+        assert!(ETCD.lacking(folder.path()).is_empty());
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsStr,
     net::SocketAddr,
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
     process::Command,
     time::Duration,
 };
@@ -24,11 +24,11 @@ use tokio::{
 use crate::{
     ClusterStatus, ControlPlane, HUB, Lifetime, Link, Nodes, Options, Program, Status,
     containers::{isolation, preflight},
-    control::{self, Description, Reply, Request},
+    control::{self, Description, Operation, Reply, Request},
     folder::Folder,
     kubeconfig,
     launch::Supervisor,
-    lifeline,
+    lifeline, loopback,
     pki::Authority,
     programs,
 };
@@ -64,6 +64,7 @@ impl Sandbox {
         let nodes = choose_nodes(options.nodes)?;
         options.nodes = Some(nodes);
         options.dir = folder.path().to_owned();
+        options.archives = options.archives.iter().map(path::absolute).collect::<Result<_, _>>()?;
         programs::fetch_all(match nodes {
             Nodes::Containers => &Program::FOR_CONTAINERS,
             Nodes::Simulated => &[Program::Etcd, Program::ApiServer, Program::Kubectl],
@@ -221,7 +222,37 @@ impl Sandbox {
 
     /// The address at which the host reaches a loopback `port` of a program started by [`command`](Self::command).
     pub async fn forward(&self, port: u16) -> Result<SocketAddr> {
-        ask(&self.folder, &Request::Forward { port }).await
+        self.forward_to(loopback(port)).await
+    }
+
+    /// The address at which the host reaches whatever the hub's API server reaches at `address`: a pod, a Service or
+    /// a node's port. With simulated nodes that is `address` itself.
+    pub async fn forward_to(&self, address: SocketAddr) -> Result<SocketAddr> {
+        ask(&self.folder, &Request::Forward { address }).await
+    }
+
+    /// Kills a cluster's API server, starts it again, and waits until it is ready.
+    pub async fn restart_api_server(&self, cluster: &str) -> Result<()> {
+        self.operate(cluster, Operation::RestartApiServer).await
+    }
+
+    /// Compacts a cluster's etcd to its present revision.
+    pub async fn compact(&self, cluster: &str) -> Result<()> {
+        self.operate(cluster, Operation::Compact).await
+    }
+
+    /// Saves a snapshot of a cluster's etcd to `file`.
+    pub async fn snapshot(&self, cluster: &str, file: &Path) -> Result<()> {
+        self.operate(cluster, Operation::Snapshot(path::absolute(file)?)).await
+    }
+
+    /// Takes a cluster back to its [`snapshot`](Self::snapshot), and waits until it is ready. Resource versions go
+    /// back too. A file that is no snapshot is refused before anything stops.
+    ///
+    /// The control plane, kubelets, kube-proxy and DNS restart, so that none keeps a cache of the future. Containers
+    /// keep running if the snapshot has their pods, and simulated pods begin their scripts again.
+    pub async fn restore(&self, cluster: &str, file: &Path) -> Result<()> {
+        self.operate(cluster, Operation::Restore(path::absolute(file)?)).await
     }
 
     /// Severs a member from the host and the other clusters. It keeps running its pods.
@@ -236,6 +267,13 @@ impl Sandbox {
 
     async fn set_link(&self, member: &str, link: Link) -> Result<()> {
         ask(&self.folder, &Request::SetLink { member: member.to_owned(), link }).await
+    }
+
+    async fn operate(&self, cluster: &str, operation: Operation) -> Result<()> {
+        if !matches!(operation, Operation::RestartApiServer) {
+            Program::Etcdctl.fetch().await?;
+        }
+        ask(&self.folder, &Request::Operate { cluster: cluster.to_owned(), operation }).await
     }
 
     fn write_kubeconfig(&self, text: &str) -> Result<PathBuf> {

@@ -7,7 +7,7 @@ use std::{
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    sync::{LazyLock, mpsc},
+    sync::{Arc, LazyLock, Mutex, PoisonError, mpsc},
     thread,
     time::Duration,
 };
@@ -27,12 +27,20 @@ const START_DEADLINE: Duration = Duration::from_secs(180);
 /// The services of one control plane or node. They log to files in one folder.
 pub(crate) struct Services {
     folder: PathBuf,
-    running: Vec<(&'static str, Child)>,
+    started: Vec<Service>,
+}
+
+struct Service {
+    name: &'static str,
+    /// Kept to start it again, and shared with the thread that spawns it.
+    command: Arc<Mutex<Command>>,
+    /// `None` while it is stopped on purpose.
+    child: Option<Child>,
 }
 
 impl Services {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), running: Vec::new() }
+        Self { folder: folder.to_owned(), started: Vec::new() }
     }
 
     /// Starts `command` in the folder, with its output in `NAME.log`.
@@ -42,8 +50,24 @@ impl Services {
         // Its own group keeps a terminal's Ctrl-C for the owner, which then stops everything in order.
         command.process_group(0);
         die_with_parent(&mut command);
-        let child = spawn_from_lasting_thread(command).with_context(|| format!("cannot start `{name}`"))?;
-        self.running.push((name, child));
+        self.started.push(Service { name, command: Arc::new(Mutex::new(command)), child: None });
+        self.resume(&[name])
+    }
+
+    /// Kills those of the named services that run, and waits until they are gone.
+    pub fn stop(&mut self, names: &[&str]) {
+        let named = self.started.iter_mut().filter(|service| names.contains(&service.name));
+        end(named.filter_map(|service| service.child.take()).collect());
+    }
+
+    /// Starts those of the named services that are stopped, with the same commands and logs.
+    pub fn resume(&mut self, names: &[&str]) -> Result<()> {
+        for Service { name, command, child } in &mut self.started {
+            if names.contains(&*name) && child.is_none() {
+                let spawned = spawn_from_lasting_thread(command.clone());
+                *child = Some(spawned.with_context(|| format!("cannot start `{name}`"))?);
+            }
+        }
         Ok(())
     }
 
@@ -56,7 +80,7 @@ impl Services {
                 Ok(Err(error)) => error,
                 Err(elapsed) => elapsed.into(),
             };
-            self.check()?;
+            self.check_running()?;
             if Instant::now() > deadline {
                 let logs = self.folder.display();
                 return Err(obstacle.context(format!("gave up waiting for {what}; the logs are in `{logs}`")));
@@ -65,9 +89,18 @@ impl Services {
         }
     }
 
-    /// Fails if a service has exited.
+    /// Fails if a service has exited, or was stopped and not resumed.
     pub fn check(&mut self) -> Result<()> {
-        let exited = self.running.iter_mut().find_map(|(name, child)| Some((*name, child.try_wait().ok()??)));
+        self.check_running()?;
+        match self.started.iter().find(|service| service.child.is_none()) {
+            Some(Service { name, .. }) => bail!("`{name}` was stopped for a restart that did not finish"),
+            None => Ok(()),
+        }
+    }
+
+    fn check_running(&mut self) -> Result<()> {
+        let exit = |service: &mut Service| Some((service.name, service.child.as_mut()?.try_wait().ok()??));
+        let exited = self.started.iter_mut().find_map(exit);
         if let Some((name, status)) = exited {
             let log = self.log(name);
             bail!("`{name}` stopped ({status}); `{}` ends:{}", log.display(), files::tail(&log));
@@ -83,12 +116,17 @@ impl Services {
 impl Drop for Services {
     fn drop(&mut self) {
         // Nothing of a sandbox is kept, so there is nothing for a gentler stop to save.
-        for (_, child) in self.running.iter_mut().rev() {
-            let _ = child.kill();
-        }
-        for (_, child) in &mut self.running {
-            let _ = child.wait();
-        }
+        end(self.started.drain(..).filter_map(|service| service.child).collect());
+    }
+}
+
+/// Kills the last first, since it depends on those before it.
+fn end(mut children: Vec<Child>) {
+    for child in children.iter_mut().rev() {
+        let _ = child.kill();
+    }
+    for child in &mut children {
+        let _ = child.wait();
     }
 }
 
@@ -106,8 +144,9 @@ pub(crate) fn system_path() -> String {
     format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".to_owned()))
 }
 
+/// Has the child killed when the thread that spawns it ends.
 #[expect(unsafe_code, reason = "the request must be made in the child")]
-fn die_with_parent(command: &mut Command) {
+pub(crate) fn die_with_parent(command: &mut Command) {
     let parent = getpid();
     // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
     unsafe {
@@ -120,13 +159,13 @@ fn die_with_parent(command: &mut Command) {
 }
 
 /// The parent-death signal is sent when the spawning *thread* ends, so services are spawned from one that never does.
-fn spawn_from_lasting_thread(command: Command) -> Result<Child> {
-    type Request = (Command, mpsc::Sender<io::Result<Child>>);
+fn spawn_from_lasting_thread(command: Arc<Mutex<Command>>) -> Result<Child> {
+    type Request = (Arc<Mutex<Command>>, mpsc::Sender<io::Result<Child>>);
     static SPAWNER: LazyLock<mpsc::Sender<Request>> = LazyLock::new(|| {
         let (sender, requests) = mpsc::channel::<Request>();
         thread::spawn(move || {
-            for (mut command, reply) in requests {
-                let _ = reply.send(command.spawn());
+            for (command, reply) in requests {
+                let _ = reply.send(command.lock().unwrap_or_else(PoisonError::into_inner).spawn());
             }
         });
         sender

@@ -7,6 +7,7 @@ use std::{
     collections::{HashMap, hash_map::Entry},
     io::{self, Write},
     net::SocketAddr,
+    path::Path,
     sync::Arc,
     thread,
 };
@@ -25,9 +26,9 @@ use tokio::{
 use crate::{
     ClusterStatus, Components, ControlPlane, ControlPlaneOptions, HUB, Link, Nodes, Options, SimulatedNodes, Status,
     containers::{ContainerNodes, Machine, Network, Subnet, mounts},
-    control::{self, Description, Reply, Request},
+    control::{self, Description, Operation, Reply, Request},
     control_plane::Site,
-    files,
+    etcd, files,
     folder::Folder,
     kubeconfig,
     launch::DETACH,
@@ -83,10 +84,10 @@ async fn run(options: &Options, folder: &Folder) -> Result<()> {
     let _lifeline = lifeline::hold(&folder.lifeline())?;
     let fleet = Fleet::start(options, folder).await?;
     report(&Ok(()));
-    serve(&listener, &Mutex::new(fleet)).await
+    serve(&listener, &fleet).await
 }
 
-async fn serve(listener: &UnixListener, fleet: &Mutex<Fleet>) -> Result<()> {
+async fn serve(listener: &UnixListener, fleet: &Fleet) -> Result<()> {
     let mut conversations = FuturesUnordered::new();
     loop {
         tokio::select! {
@@ -100,10 +101,10 @@ async fn serve(listener: &UnixListener, fleet: &Mutex<Fleet>) -> Result<()> {
     }
 }
 
-async fn converse(stream: UnixStream, fleet: &Mutex<Fleet>) -> Result<()> {
+async fn converse(stream: UnixStream, fleet: &Fleet) -> Result<()> {
     let mut stream = BufReader::new(stream);
     let Some(request) = control::receive(&mut stream).await? else { return Ok(()) };
-    let reply: Reply<Value> = fleet.lock().await.answer(request).await.map_err(|error| format!("{error:#}"));
+    let reply: Reply<Value> = fleet.answer(request).await.map_err(|error| format!("{error:#}"));
     control::send(&mut stream, &reply).await
 }
 
@@ -111,14 +112,16 @@ struct Fleet {
     options: Options,
     /// The hub is first.
     clusters: Vec<Cluster>,
-    /// The host address for each forwarded port of the hub.
-    forwards: HashMap<u16, SocketAddr>,
+    /// The host address for each forwarded address of the hub.
+    forwards: Mutex<HashMap<SocketAddr, SocketAddr>>,
 }
 
 struct Cluster {
     name: String,
-    workers: Workers,
-    plane: ControlPlane,
+    /// Held for the length of an operation, which other requests do not wait for.
+    programs: Mutex<Programs>,
+    /// With containers.
+    subnet: Option<Subnet>,
     /// The API server itself.
     target: Target,
     server: SocketAddr,
@@ -126,16 +129,21 @@ struct Cluster {
     link: watch::Sender<Link>,
 }
 
+struct Programs {
+    workers: Workers,
+    plane: ControlPlane,
+}
+
 enum Workers {
-    Containers { nodes: ContainerNodes, subnet: Subnet },
-    Simulated { _nodes: SimulatedNodes },
+    Containers(ContainerNodes),
+    Simulated(SimulatedNodes),
 }
 
 impl Fleet {
     async fn start(options: &Options, folder: &Folder) -> Result<Self> {
         let network = if options.nodes == Some(Nodes::Containers) {
             mounts::protect_host()?;
-            Some(Network::create(&options.images)?)
+            Some(Network::create(&options.images, &options.archives)?)
         } else {
             None
         };
@@ -149,16 +157,16 @@ impl Fleet {
         }))
         .await?;
 
-        let fleet = Self { options: options.clone(), clusters, forwards: HashMap::new() };
+        let mut fleet = Self { options: options.clone(), clusters, forwards: Mutex::default() };
         if let Some(hub) = fleet.hub_machine() {
             for member in fleet.clusters.iter().skip(1) {
                 relay::spawn(hub.listen(member.server)?, member.target.clone(), Some(member.link.subscribe()));
             }
         }
-        let contexts = Vec::from_iter(fleet.clusters.iter().map(|cluster| kubeconfig::Context {
+        let contexts = Vec::from_iter(fleet.clusters.iter_mut().map(|cluster| kubeconfig::Context {
             name: &cluster.name,
             server: cluster.server,
-            authority: cluster.plane.authority(),
+            authority: cluster.programs.get_mut().plane.authority(),
         }));
         files::write(folder.kubeconfig(), kubeconfig::for_administrator(&contexts)?)?;
         Ok(fleet)
@@ -168,18 +176,19 @@ impl Fleet {
         self.clusters.first()?.target.machine.as_ref()
     }
 
-    async fn answer(&mut self, request: Request) -> Result<Value> {
+    async fn answer(&self, request: Request) -> Result<Value> {
         Ok(match request {
             Request::Describe => json!(self.describe()),
             Request::SetLink { member, link } => self.set_link(&member, link).map(|()| Value::Null)?,
-            Request::Forward { port } => json!(self.forward(port).await?),
+            Request::Forward { address } => json!(self.forward(address).await?),
+            Request::Operate { cluster, operation } => self.operate(&cluster, operation).await.map(|()| Value::Null)?,
         })
     }
 
-    fn describe(&mut self) -> Description {
+    fn describe(&self) -> Description {
         let hub_network = self.hub_machine().map(|hub| hub.network_descriptor());
         let nodes = if hub_network.is_some() { Nodes::Containers } else { Nodes::Simulated };
-        let clusters = self.clusters.iter_mut().map(Cluster::status).collect();
+        let clusters = self.clusters.iter().map(Cluster::status).collect();
         Description { status: Status { nodes, shape: self.options.shape, clusters }, hub_network }
     }
 
@@ -191,7 +200,7 @@ impl Fleet {
             format!("the sandbox has no member `{name}`; its members are [{}]", names.join(", "))
         })?;
         if *member.link.borrow() != link {
-            if let Workers::Containers { subnet, .. } = &member.workers {
+            if let Some(subnet) = &member.subnet {
                 subnet.set_link(link)?;
             }
             member.link.send_replace(link);
@@ -199,14 +208,19 @@ impl Fleet {
         Ok(())
     }
 
-    async fn forward(&mut self, port: u16) -> Result<SocketAddr> {
-        let Some(hub) = self.hub_machine().cloned() else { return Ok(loopback(port)) };
-        match self.forwards.entry(port) {
+    async fn forward(&self, address: SocketAddr) -> Result<SocketAddr> {
+        let Some(hub) = self.hub_machine().cloned() else { return Ok(address) };
+        ensure!(address.is_ipv4(), "the sandbox's network has only IPv4, so it cannot reach `{address}`");
+        match self.forwards.lock().await.entry(address) {
             Entry::Occupied(entry) => Ok(*entry.get()),
-            Entry::Vacant(entry) => {
-                Ok(*entry.insert(expose(Target { machine: Some(hub), address: loopback(port) }, None).await?))
-            }
+            Entry::Vacant(entry) => Ok(*entry.insert(expose(Target { machine: Some(hub), address }, None).await?)),
         }
+    }
+
+    async fn operate(&self, name: &str, operation: Operation) -> Result<()> {
+        let cluster = self.clusters.iter().find(|cluster| cluster.name == name);
+        let cluster = cluster.with_context(|| format!("the sandbox has no cluster `{name}`"))?;
+        cluster.programs.lock().await.operate(operation).await
     }
 }
 
@@ -219,8 +233,8 @@ impl Cluster {
         let target = Target { machine: None, address: direct };
         // The hub is never cut, so it needs no relay, and benchmarks pay for none.
         let server = if name == HUB { direct } else { expose(target.clone(), Some(link.subscribe())).await? };
-        let workers = Workers::Simulated { _nodes: nodes };
-        Ok(Self { name: name.to_owned(), workers, plane, target, server, direct, link })
+        let programs = Mutex::new(Programs { workers: Workers::Simulated(nodes), plane });
+        Ok(Self { name: name.to_owned(), programs, subnet: None, target, server, direct, link })
     }
 
     async fn with_containers(name: &str, subnet: Subnet, options: &Options, folder: &Folder) -> Result<Self> {
@@ -236,17 +250,51 @@ impl Cluster {
         let site = Site::machine(name, folder.cluster(name), machine.clone(), server.port());
         let plane = start_control_plane(site, options).await?;
         let nodes = ContainerNodes::start(name, &plane, &machine, &subnet, &options.shape, folder).await?;
-        let workers = Workers::Containers { nodes, subnet };
-        Ok(Self { name: name.to_owned(), workers, plane, target, server, direct, link })
+        let programs = Mutex::new(Programs { workers: Workers::Containers(nodes), plane });
+        Ok(Self { name: name.to_owned(), programs, subnet: Some(subnet), target, server, direct, link })
     }
 
-    fn status(&mut self) -> ClusterStatus {
-        let health = self.plane.check().and_then(|()| match &mut self.workers {
-            Workers::Containers { nodes, .. } => nodes.check(),
-            Workers::Simulated { .. } => Ok(()),
-        });
+    fn status(&self) -> ClusterStatus {
+        // During an operation, programs are stopped on purpose.
+        let health = self.programs.try_lock().map_or(Ok(()), |mut programs| programs.check());
         let (name, link, fault) = (self.name.clone(), *self.link.borrow(), health.err().map(|error| error.to_string()));
         ClusterStatus { name, server: self.server, direct: self.direct, link, fault }
+    }
+}
+
+impl Programs {
+    fn check(&mut self) -> Result<()> {
+        self.plane.check()?;
+        match &mut self.workers {
+            Workers::Containers(nodes) => nodes.check(),
+            Workers::Simulated(_) => Ok(()),
+        }
+    }
+
+    async fn operate(&mut self, operation: Operation) -> Result<()> {
+        match operation {
+            Operation::RestartApiServer => self.plane.restart_api_server().await,
+            Operation::Compact => etcd::compact(self.plane.folder()).await,
+            Operation::Snapshot(file) => etcd::save(self.plane.folder(), &file).await,
+            Operation::Restore(file) => self.restore(&file).await,
+        }
+    }
+
+    async fn restore(&mut self, file: &Path) -> Result<()> {
+        etcd::unpack(self.plane.folder(), file).await?;
+        match &mut self.workers {
+            Workers::Containers(nodes) => {
+                nodes.stop();
+                self.plane.restart_on_snapshot().await?;
+                nodes.resume(&self.plane.client()).await
+            }
+            Workers::Simulated(nodes) => {
+                nodes.stop();
+                self.plane.restart_on_snapshot().await?;
+                nodes.resume();
+                Ok(())
+            }
+        }
     }
 }
 

@@ -1,8 +1,9 @@
-//! The sandbox itself, with no controller: its containers, its network, its cuts, and its ends.
+//! The sandbox itself, with no controller: its containers, its network, its cuts, its restarts and its ends.
 
 use std::{
     fs,
     io::{BufRead as _, BufReader},
+    net::SocketAddr,
     os::unix::process::ExitStatusExt as _,
     path::{Path, PathBuf},
     process::{self, Stdio},
@@ -24,7 +25,12 @@ const MEMBER: &str = "member-1";
 async fn containers_run_talk_and_outlast_a_cut_but_not_the_sandbox() -> Result<()> {
     let folder = tempdir()?;
     let shape = NodeShape { count: 1, cpus: 6, memory: Memory::gibibytes(96), gpus: 2 };
-    let sandbox = Sandbox::up(Options { members: 1, shape, ..Options::new(binary()?, folder.path()) }).await?;
+    let files = tempdir()?;
+    let archives = vec![files.path().join("image.tar")];
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/image.sh");
+    output(Command::new(script).arg(binary()?).args(&archives)).await?;
+    let sandbox =
+        Sandbox::up(Options { members: 1, shape, archives, ..Options::new(binary()?, folder.path()) }).await?;
     if sandbox.nodes() == Nodes::Simulated {
         skip("containers cannot run on this machine");
         return Ok(());
@@ -54,17 +60,21 @@ async fn containers_run_talk_and_outlast_a_cut_but_not_the_sandbox() -> Result<(
     assert_eq!(fetch(HUB, &member_pod).await?, MEMBER);
 
     // A program beside the hub shares a loopback with its API server, which the host reaches only by a forward.
-    let pages = tempdir()?;
-    fs::write(pages.path().join("index.html"), "beside the hub")?;
+    fs::write(files.path().join("index.html"), "beside the hub")?;
     let mut server =
-        sandbox.command("busybox")?.args(["httpd", "-f", "-p", "127.0.0.1:8080", "-h"]).arg(pages.path()).spawn()?;
-    let address = sandbox.forward(8080).await?;
-    let mut request = Command::new("busybox");
-    request.args(["wget", "-Y", "off", "-qO-", &format!("http://{address}/")]);
-    assert_eq!(
-        eventually("the forward leads to the program", async || output(&mut request).await).await?,
-        "beside the hub"
-    );
+        sandbox.command("busybox")?.args(["httpd", "-f", "-p", "127.0.0.1:8080", "-h"]).arg(files.path()).spawn()?;
+    assert_eq!(page_at(sandbox.forward(8080).await?).await?, "beside the hub");
+
+    the_hub_reaches_its_pods_services_and_node_ports(&sandbox).await?;
+    the_image_runs_with_no_zone_files(&sandbox).await?;
+    compaction_forgets_old_versions_and_a_restart_forgets_the_cache(&sandbox).await?;
+
+    let container = "get pod web -o jsonpath={.status.containerStatuses[0].containerID}";
+    let before = kubectl(&sandbox, HUB, container).await?;
+    a_restore_goes_back_and_pods_run_again(&sandbox, HUB).await?;
+    assert_eq!(fetch(HUB, "web").await?, HUB);
+    assert_eq!(kubectl(&sandbox, HUB, container).await?, before);
+    assert_eq!(kubectl(&sandbox, HUB, "get node hub-node-1 -o jsonpath={.status.allocatable}").await?, offered);
 
     let processes = processes_of(&sandbox)?;
     ensure!(processes.iter().any(|(_, name)| name == "httpd"), "no container among {processes:?}");
@@ -125,6 +135,7 @@ async fn the_commands_drive_a_detached_sandbox_and_name_what_is_wrong() -> Resul
     refusal("status", "roadstead sandbox up").await?;
     refusal("up --node-memory 8G", "such as `8Gi`").await?;
     refusal("up --node-count 100", "--nodes simulated").await?;
+    refusal("up --image absent.tar", "no image archive at `absent.tar`").await?;
 
     let kubeconfig = run("up --members 1 --nodes simulated --node-count 100").await?;
     assert_eq!(Path::new(&kubeconfig), dir.join("kubeconfig"));
@@ -141,6 +152,7 @@ async fn the_commands_drive_a_detached_sandbox_and_name_what_is_wrong() -> Resul
     ensure!(status.lines().any(|row| row.contains("100/100") && row.ends_with("cut off")), "{status}");
     heal_restores_the_api_server(&sandbox).await?;
     run("heal member-1").await?;
+    a_restore_goes_back_and_pods_run_again(&sandbox, MEMBER).await?;
     assert_eq!(run("exec -- printenv KUBECONFIG").await?, kubeconfig);
 
     let processes = processes_of(&sandbox)?;
@@ -172,6 +184,78 @@ async fn serve_own_name(sandbox: &Sandbox, cluster: &str, image: &str) -> Result
     ]);
     output(&mut run).await?;
     kubectl(sandbox, cluster, "wait pod/web --for=condition=Ready --timeout=90s").await.map(drop)
+}
+
+async fn page_at(address: SocketAddr) -> Result<String> {
+    let mut request = Command::new("timeout");
+    request.args(["3", "busybox", "wget", "-Y", "off", "-qO-", &format!("http://{address}/")]);
+    eventually("the forward leads to a server", async || output(&mut request).await).await
+}
+
+/// The API server calls webhooks and kubelets from where forwards start.
+async fn the_hub_reaches_its_pods_services_and_node_ports(sandbox: &Sandbox) -> Result<()> {
+    let read = async |object, path| kubectl(sandbox, HUB, &format!("get {object} -o jsonpath={path}")).await;
+    kubectl(sandbox, HUB, "expose pod web --name=outside --type=NodePort").await?;
+    let (node, node_port) =
+        (read("pod/web", "{.status.hostIP}").await?, read("service/outside", "{.spec.ports[0].nodePort}").await?);
+    for address in [
+        read("pod/web", "{.status.podIP}:80").await?,
+        read("service/web", "{.spec.clusterIP}:80").await?,
+        format!("{node}:{node_port}"),
+    ] {
+        assert_eq!(page_at(sandbox.forward_to(address.parse()?).await?).await?, HUB, "{address}");
+    }
+    Ok(())
+}
+
+async fn the_image_runs_with_no_zone_files(sandbox: &Sandbox) -> Result<()> {
+    let arguments = "schedule next @daily --time-zone=Asia/Tokyo --after=2027-03-02T09:00:00Z --count=1";
+    let run = format!("run tool --image=example.com/team/roadstead:any --restart=Never -- {arguments}");
+    kubectl(sandbox, HUB, &run).await?;
+    kubectl(sandbox, HUB, "wait pod/tool --for=jsonpath={.status.phase}=Succeeded --timeout=90s").await?;
+    assert_eq!(kubectl(sandbox, HUB, "logs tool").await?, "2027-03-02T15:00:00Z");
+    Ok(())
+}
+
+async fn compaction_forgets_old_versions_and_a_restart_forgets_the_cache(sandbox: &Sandbox) -> Result<()> {
+    let version = kubectl(sandbox, HUB, "create configmap old -o jsonpath={.metadata.resourceVersion}").await?;
+    kubectl(sandbox, HUB, "delete configmap old").await?;
+    let as_it_was = format!("get --raw=/api/v1/configmaps?resourceVersion={version}&resourceVersionMatch=Exact");
+    assert!(kubectl(sandbox, HUB, &as_it_was).await?.contains(r#""name":"old""#));
+
+    sandbox.compact(HUB).await?;
+    let server = api_servers(sandbox)?;
+    sandbox.restart_api_server(HUB).await?;
+    assert_ne!(api_servers(sandbox)?, server);
+    let error = kubectl(sandbox, HUB, &as_it_was).await.err().context("the old version is still served")?;
+    assert!(error.to_string().contains("too old"), "{error}");
+    Ok(())
+}
+
+fn api_servers(sandbox: &Sandbox) -> Result<Vec<(i32, String)>> {
+    Ok(processes_of(sandbox)?.into_iter().filter(|(_, name)| name == "kube-apiserver").collect())
+}
+
+async fn a_restore_goes_back_and_pods_run_again(sandbox: &Sandbox, cluster: &str) -> Result<()> {
+    let run = async |arguments| kubectl(sandbox, cluster, arguments).await;
+    let folder = tempdir()?;
+    let snapshot = folder.path().join("snapshot.db");
+    fs::write(&snapshot, "something else")?;
+    let refusal = sandbox.restore(cluster, &snapshot).await.err().context("any file was taken for a snapshot")?;
+    assert!(refusal.to_string().contains("as a snapshot of etcd"), "{refusal}");
+
+    run("create secret generic earlier").await?;
+    sandbox.snapshot(cluster, &snapshot).await?;
+    run("delete secret earlier").await?;
+    run("create secret generic later").await?;
+    sandbox.restore(cluster, &snapshot).await?;
+    assert_eq!(run("get secrets -o name").await?, "secret/earlier");
+
+    // This takes the controller manager, the scheduler and a node.
+    run("create job after --image=busybox -- true").await?;
+    run("wait job/after --for=condition=Complete --timeout=90s").await?;
+    assert!(sandbox.status().await?.clusters.iter().all(|cluster| cluster.fault.is_none()));
+    Ok(())
 }
 
 async fn cut_severs_the_api_server(sandbox: &Sandbox) -> Result<()> {

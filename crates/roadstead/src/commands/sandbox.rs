@@ -88,6 +88,10 @@ struct Up {
     #[arg(long, default_value_t = NodeShape::default().gpus, value_name = "N")]
     node_gpus: u32,
 
+    /// An image archive, as `make image` writes, for pods to pull by the last part of its name; may be repeated
+    #[arg(long = "image", value_name = "FILE")]
+    archives: Vec<PathBuf>,
+
     /// Divide the sleeps in simulated pods' commands by this
     #[arg(long, default_value = "1", value_name = "FACTOR")]
     time_scale: TimeScale,
@@ -153,6 +157,7 @@ impl Up {
             dir,
             members: self.members,
             images: Vec::new(),
+            archives: self.archives,
             nodes: self.nodes.map(|kind| match kind {
                 NodeKind::Containers => Nodes::Containers,
                 NodeKind::Simulated => Nodes::Simulated,

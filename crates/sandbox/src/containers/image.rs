@@ -33,9 +33,11 @@ impl Blob {
 }
 
 pub(super) struct Image {
+    /// The manifest's.
+    pub media_type: String,
     pub manifest: Blob,
-    /// The configuration and the layer.
-    pub blobs: [Blob; 2],
+    /// The configuration and the layers.
+    pub blobs: Vec<Blob>,
 }
 
 impl Image {
@@ -54,7 +56,8 @@ impl Image {
             "config": config.descriptor("application/vnd.oci.image.config.v1+json"),
             "layers": [layer.descriptor("application/vnd.oci.image.layer.v1.tar")],
         });
-        Self { manifest: Blob::new(manifest.to_string()), blobs: [config, layer.clone()] }
+        let manifest = Blob::new(manifest.to_string());
+        Self { media_type: MANIFEST_TYPE.to_owned(), manifest, blobs: vec![config, layer.clone()] }
     }
 }
 

@@ -3,6 +3,7 @@
 //! [`isolation`] puts the supervisor in a user namespace, where it may make further namespaces. There a [`Machine`]
 //! stands for a computer, a [`Network`] joins the machines, and each node runs containerd, a kubelet and kube-proxy.
 
+mod archive;
 mod host_image;
 mod image;
 pub(crate) mod isolation;

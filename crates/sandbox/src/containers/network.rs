@@ -12,6 +12,7 @@
 use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -36,11 +37,11 @@ pub(crate) struct Subnet {
 }
 
 impl Network {
-    pub fn create(images: &[HostImage]) -> Result<Self> {
+    pub fn create(images: &[HostImage], archives: &[PathBuf]) -> Result<Self> {
         let router = Machine::networked(Ipv4Addr::UNSPECIFIED)?;
         forward_packets(&router)?;
         ip(&router, "link set lo up")?;
-        registry::spawn(router.listen(SocketAddr::from((Ipv4Addr::UNSPECIFIED, REGISTRY_PORT)))?, images)?;
+        registry::spawn(router.listen(SocketAddr::from((Ipv4Addr::UNSPECIFIED, REGISTRY_PORT)))?, images, archives)?;
         Ok(Self { router: Arc::new(router) })
     }
 

@@ -5,13 +5,15 @@
 use std::{
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::Node as NodeObject;
+use jiff::Timestamp;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node as NodeObject};
 use kube::{
-    Api,
+    Api, Client,
     api::{Patch, PatchParams},
 };
 use nix::unistd::sethostname;
@@ -29,9 +31,20 @@ const RUNTIME_SOCKET: &str = "/run/containerd/containerd.sock";
 /// CoreDNS opens this once it has read the cluster's Services.
 const DNS_PORT: u16 = 53;
 
+const KUBELET: &str = "kubelet";
+const PROXY: &str = "kube-proxy";
+const DNS: &str = "coredns";
+
+/// The taints of a node that has not been seen to be ready.
+const UNREADY: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
 /// One cluster's nodes and DNS server.
 pub(crate) struct ContainerNodes {
-    services: Vec<Services>,
+    /// With their names.
+    nodes: Vec<(String, Services)>,
+    dns: Services,
+    control: Arc<Machine>,
+    gpus: u32,
 }
 
 /// What a cluster's nodes have in common.
@@ -59,21 +72,44 @@ impl ContainerNodes {
     pub async fn start(
         name: &str,
         plane: &ControlPlane,
-        control: &Machine,
+        control: &Arc<Machine>,
         subnet: &Subnet,
         shape: &NodeShape,
         sandbox: &Folder,
     ) -> Result<Self> {
         let cluster = Cluster { name, plane, control_address: control.address, subnet, shape, sandbox };
         let nodes = try_join_all((1..=u8::try_from(shape.count)?).map(|number| Node::start(&cluster, number)));
-        let (mut services, dns) = tokio::try_join!(nodes, start_dns(&cluster, control))?;
-        services.push(dns);
-        Ok(Self { services })
+        let (nodes, dns) = tokio::try_join!(nodes, start_dns(&cluster, control))?;
+        Ok(Self { nodes, dns, control: control.clone(), gpus: shape.gpus })
     }
 
     /// Fails if one of the programs has exited.
     pub fn check(&mut self) -> Result<()> {
-        self.services.iter_mut().try_for_each(Services::check)
+        self.nodes.iter_mut().try_for_each(|(_, services)| services.check())?;
+        self.dns.check()
+    }
+
+    /// Stops the programs that watch the API server. Containers keep running.
+    pub fn stop(&mut self) {
+        for (_, services) in &mut self.nodes {
+            services.stop(&[KUBELET, PROXY]);
+        }
+        self.dns.stop(&[DNS]);
+    }
+
+    /// Undoes [`stop`](Self::stop), and waits until the nodes can run pods.
+    pub async fn resume(&mut self, client: &Client) -> Result<()> {
+        let (since, gpus) = (Timestamp::now(), self.gpus);
+        self.dns.resume(&[DNS])?;
+        try_join_all(self.nodes.iter_mut().map(|(name, services)| async move {
+            let name = name.as_str();
+            services.resume(&[KUBELET, PROXY])?;
+            // Until then, the Node says what an earlier kubelet reported.
+            services.wait_for(&format!("the kubelet of `{name}`"), || has_renewed(client, name, since)).await?;
+            become_ready(name, services, client, gpus).await
+        }))
+        .await?;
+        wait_for_dns(&mut self.dns, &self.control).await
     }
 }
 
@@ -98,13 +134,17 @@ async fn start_dns(cluster: &Cluster<'_>, control: &Machine) -> Result<Services>
     );
     files::write(folder.join("Corefile"), corefile)?;
     let mut services = Services::new(&folder);
-    services.start("coredns", control.command(Program::CoreDns.path()?))?;
+    services.start(DNS, control.command(Program::CoreDns.path()?))?;
+    wait_for_dns(&mut services, control).await?;
+    Ok(services)
+}
+
+async fn wait_for_dns(services: &mut Services, control: &Machine) -> Result<()> {
     let answers = || async {
         control.within(TcpSocket::new_v4)?.connect(loopback(DNS_PORT)).await?;
         Ok(())
     };
-    services.wait_for("the DNS server", answers).await?;
-    Ok(services)
+    services.wait_for("the DNS server", answers).await
 }
 
 impl Cluster<'_> {
@@ -116,7 +156,7 @@ impl Cluster<'_> {
 }
 
 impl<'a> Node<'a> {
-    async fn start(cluster: &'a Cluster<'a>, number: u8) -> Result<Services> {
+    async fn start(cluster: &'a Cluster<'a>, number: u8) -> Result<(String, Services)> {
         let name = node_name(cluster.name, number.into());
         let folder = cluster.sandbox.cluster(cluster.name).join(&name);
         let (cache, sandbox, shape) = (programs::cache()?, cluster.sandbox.path(), cluster.shape);
@@ -131,8 +171,8 @@ impl<'a> Node<'a> {
         node.start_containerd().await?;
         node.start_kubelet()?;
         node.start_proxy()?;
-        node.become_ready().await?;
-        Ok(node.services)
+        become_ready(&node.name, &mut node.services, &cluster.plane.client(), shape.gpus).await?;
+        Ok((node.name, node.services))
     }
 
     async fn start_containerd(&mut self) -> Result<()> {
@@ -210,7 +250,7 @@ impl<'a> Node<'a> {
         let mut command = self.machine.command(Program::Kubelet.path()?);
         command.arg("--config").arg(files::write(self.folder.join("kubelet.json"), config.to_string())?);
         command.arg("--kubeconfig").arg(kubeconfig).arg(format!("--node-ip={address}"));
-        self.services.start("kubelet", command)
+        self.services.start(KUBELET, command)
     }
 
     fn start_proxy(&mut self) -> Result<()> {
@@ -227,29 +267,36 @@ impl<'a> Node<'a> {
             "--conntrack-tcp-timeout-established=0",
             "--conntrack-tcp-timeout-close-wait=0",
         ]);
-        self.services.start("kube-proxy", command)
+        self.services.start(PROXY, command)
     }
+}
 
-    async fn become_ready(&mut self) -> Result<()> {
-        let nodes = Api::<NodeObject>::all(self.cluster.plane.client());
-        let name = &self.name;
-        let is_ready = || async {
-            let node = nodes.get(name).await?;
-            let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
-            let ready = conditions.into_iter().find(|condition| condition.type_ == "Ready");
-            let ready = ready.context("the kubelet has not reported yet")?;
-            ensure!(ready.status == "True", "{}", ready.message.unwrap_or_default());
-            let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
-            ensure!(taints.is_empty(), "the node is still tainted");
-            Ok(())
-        };
-        self.services.wait_for(&format!("node `{name}`"), is_ready).await?;
+async fn has_renewed(client: &Client, node: &str, since: Timestamp) -> Result<()> {
+    let lease = Api::<Lease>::namespaced(client.clone(), "kube-node-lease").get(node).await?;
+    let renewed = lease.spec.and_then(|spec| spec.renew_time);
+    ensure!(renewed.is_some_and(|time| time.0 > since), "it has not renewed its Lease yet");
+    Ok(())
+}
 
-        if self.cluster.shape.gpus > 0 {
-            let gpus = json!({GPU_RESOURCE: self.cluster.shape.gpus.to_string()});
-            let patch = Patch::Merge(json!({"status": {"capacity": gpus, "allocatable": gpus}}));
-            nodes.patch_status(name, &PatchParams::default(), &patch).await?;
-        }
+/// Waits until the node is ready, and then gives it its GPUs.
+async fn become_ready(name: &str, services: &mut Services, client: &Client, gpus: u32) -> Result<()> {
+    let nodes = Api::<NodeObject>::all(client.clone());
+    let is_ready = || async {
+        let node = nodes.get(name).await?;
+        let conditions = node.status.and_then(|status| status.conditions).unwrap_or_default();
+        let ready = conditions.into_iter().find(|condition| condition.type_ == "Ready");
+        let ready = ready.context("the kubelet has not reported yet")?;
+        ensure!(ready.status == "True", "{}", ready.message.unwrap_or_default());
+        let taints = node.spec.and_then(|spec| spec.taints).unwrap_or_default();
+        ensure!(!taints.iter().any(|taint| UNREADY.contains(&taint.key.as_str())), "the node is still tainted");
         Ok(())
+    };
+    services.wait_for(&format!("node `{name}`"), is_ready).await?;
+
+    if gpus > 0 {
+        let gpus = json!({GPU_RESOURCE: gpus.to_string()});
+        let patch = Patch::Merge(json!({"status": {"capacity": gpus, "allocatable": gpus}}));
+        nodes.patch_status(name, &PatchParams::default(), &patch).await?;
     }
+    Ok(())
 }

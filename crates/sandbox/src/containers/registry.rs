@@ -1,10 +1,10 @@
 //! The registry that nodes use in place of every other. It serves the stand-in image under a few well-known names,
 //! with any tag, so that manifests which always pull `busybox` or `ubuntu` run with no way out of the sandbox.
-//! It also serves each [`HostImage`] under its own name.
+//! It also serves each [`HostImage`], and the image of each archive, under its own name.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use axum::{
     Router,
     extract::{Path, State},
@@ -15,8 +15,8 @@ use axum::{
 use tokio::net::TcpListener;
 
 use super::{
-    HostImage,
-    image::{self, Blob, Image, MANIFEST_TYPE},
+    HostImage, archive,
+    image::{self, Blob, Image},
 };
 
 /// The image that holds each pod's namespaces.
@@ -25,15 +25,24 @@ pub(super) const PAUSE_IMAGE: &str = "sandbox.invalid/pause:latest";
 struct Images {
     shell: Image,
     pause: Image,
-    assembled: HashMap<String, Image>,
+    named: HashMap<String, Image>,
 }
 
 /// Serves for as long as the runtime lasts.
-pub(super) fn spawn(listener: TcpListener, wanted: &[HostImage]) -> Result<()> {
+pub(super) fn spawn(listener: TcpListener, wanted: &[HostImage], archives: &[PathBuf]) -> Result<()> {
     let assemble = |image: &HostImage| Ok((image.name.clone(), Image::new(&image.layer()?, &["sh"])));
-    let assembled = wanted.iter().map(assemble).collect::<Result<_>>()?;
+    let mut named: HashMap<_, _> = wanted.iter().map(assemble).collect::<Result<_>>()?;
+    for path in archives {
+        let (name, image) = archive::read(path)?;
+        ensure!(
+            !named.contains_key(&name),
+            "`{}` holds a second image called `{name}`; the sandbox ignores tags, so give it another name",
+            path.display()
+        );
+        named.insert(name, image);
+    }
     let layer = image::busybox_layer()?;
-    let images = Images { shell: Image::new(&layer, &["sh"]), pause: Image::new(&layer, &["sleep", "inf"]), assembled };
+    let images = Images { shell: Image::new(&layer, &["sh"]), pause: Image::new(&layer, &["sleep", "inf"]), named };
     let router = Router::new().route("/v2/{*path}", get(pull)).with_state(Arc::new(images));
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(())
@@ -46,11 +55,11 @@ async fn pull(State(images): State<Arc<Images>>, Path(path): Path<String>) -> Re
 
 impl Images {
     /// Resolves `REPOSITORY/manifests/TAG` or `REPOSITORY/blobs/DIGEST`.
-    fn find(&self, path: &str) -> Option<(&'static str, &Blob)> {
+    fn find(&self, path: &str) -> Option<(&str, &Blob)> {
         let mut parts = path.rsplit('/');
         let (reference, kind, name) = (parts.next()?, parts.next()?, parts.next()?);
         let image = match name {
-            _ if let Some(image) = self.assembled.get(name) => image,
+            _ if let Some(image) = self.named.get(name) => image,
             "alpine" | "busybox" | "ubuntu" => &self.shell,
             "pause" => &self.pause,
             _ => return None,
@@ -58,7 +67,7 @@ impl Images {
         match kind {
             // A digest names exact content, for which nothing can stand in.
             "manifests" if !reference.contains(':') || reference == image.manifest.digest => {
-                Some((MANIFEST_TYPE, &image.manifest))
+                Some((image.media_type.as_str(), &image.manifest))
             }
             "blobs" => Some(("application/octet-stream", image.blobs.iter().find(|blob| blob.digest == reference)?)),
             _ => None,

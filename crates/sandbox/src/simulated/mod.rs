@@ -37,7 +37,8 @@ const WRITES_IN_FLIGHT: usize = 32;
 
 /// The simulated nodes of one cluster. When this is dropped their pods stop changing.
 pub struct SimulatedNodes {
-    _watch: Task,
+    stage: Arc<Stage>,
+    watch: Option<Task>,
 }
 
 impl SimulatedNodes {
@@ -53,7 +54,19 @@ impl SimulatedNodes {
         };
         stream::iter(1..=shape.count).map(Ok).try_for_each_concurrent(WRITES_IN_FLIGHT, create).await?;
         let stage = Stage { client, time_scale, writes: Semaphore::new(WRITES_IN_FLIGHT) };
-        Ok(Self { _watch: Task(tokio::spawn(watch_pods(Arc::new(stage)))) })
+        let mut nodes = Self { stage: Arc::new(stage), watch: None };
+        nodes.resume();
+        Ok(nodes)
+    }
+
+    /// Stops playing, and forgets every pod.
+    pub(crate) fn stop(&mut self) {
+        self.watch = None;
+    }
+
+    /// Plays each unfinished pod from the start of its script.
+    pub(crate) fn resume(&mut self) {
+        self.watch.replace(Task(tokio::spawn(watch_pods(self.stage.clone()))));
     }
 }
 
