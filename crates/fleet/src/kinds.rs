@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use http::header::ACCEPT;
-use k8s_openapi::api::authorization::v1::{ResourceRule, SelfSubjectAccessReview, SelfSubjectRulesReview};
+use k8s_openapi::api::authorization::v1::{
+    ResourceRule, SelfSubjectAccessReview, SelfSubjectRulesReview, SubjectRulesReviewStatus,
+};
 use roadstead_runtime::{ApiError, Connection};
 use serde::Deserialize;
 use serde_json::json;
@@ -47,12 +49,9 @@ impl Served {
 
 impl Kinds {
     pub(crate) async fn discover(connection: &Connection, last: Option<&Self>) -> Result<Self, ApiError> {
-        let namespace = connection.default_namespace();
-        let path = format!("{REVIEWS}/selfsubjectrulesreviews");
-        let review = connection.post_json::<SelfSubjectRulesReview>(&path, json!({"spec": {"namespace": namespace}}));
+        let review = own_rules(connection);
         let (core, named, review) = tokio::try_join!(groups(connection, "/api"), groups(connection, "/apis"), review)?;
         let served: BTreeSet<_> = core.served().chain(named.served()).collect();
-        let review = review.status.unwrap_or_default();
         let rules = review.resource_rules;
         if let Some(last) = last.filter(|last| last.served == served && last.rules == rules) {
             return Ok(Self { served, rules, creatable: last.creatable() });
@@ -76,6 +75,18 @@ impl Kinds {
     pub(crate) fn creatable(&self) -> Arc<BTreeSet<String>> {
         self.creatable.clone()
     }
+}
+
+/// A process that only observes asks nothing, and supposes that the one which it stands for may create any kind.
+async fn own_rules(connection: &Connection) -> Result<SubjectRulesReviewStatus, ApiError> {
+    if connection.is_read_only() {
+        let all = || vec!["*".to_owned()];
+        let rule = ResourceRule { verbs: all(), api_groups: Some(all()), resources: Some(all()), resource_names: None };
+        return Ok(SubjectRulesReviewStatus { resource_rules: vec![rule], ..Default::default() });
+    }
+    let (path, namespace) = (format!("{REVIEWS}/selfsubjectrulesreviews"), connection.default_namespace());
+    let review: SelfSubjectRulesReview = connection.post_json(&path, json!({"spec": {"namespace": namespace}})).await?;
+    Ok(review.status.unwrap_or_default())
 }
 
 fn grants(rule: &ResourceRule, verb: &str, kind: &Served) -> bool {

@@ -57,6 +57,15 @@ pub fn rights(namespace: &str) -> Rights {
         .allow(&Resource::CONFIG_MAPS, &["get"])
 }
 
+/// What a fleet that writes nothing needs in the hub. It reads kubeconfigs in `namespace` alone.
+pub fn observer_rights(namespace: &str) -> Rights {
+    Rights::new()
+        .allow(&Resource::SECRETS, Rights::READ)
+        .within(namespace)
+        .allow(&Resource::of::<MemberCluster>(), Rights::READ)
+        .allow_named(&Resource::NAMESPACES, IDENTITY_NAMESPACE, &["get"])
+}
+
 /// What it takes to run jobs in the hub or a member. Secrets cannot be listed, and RBAC is out of reach.
 pub fn workload_rights() -> Rights {
     const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete"];

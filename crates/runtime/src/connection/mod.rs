@@ -53,6 +53,8 @@ pub struct ClientOptions {
     pub max_in_flight: NonZeroUsize,
     /// A limit on the rate of calls, beside the API server's own.
     pub rate_limit: Option<RateLimit>,
+    /// Send nothing but reads. Unlike a [`Fence`], this binds every handle, and none can lift it.
+    pub is_read_only: bool,
 }
 
 impl Default for ClientOptions {
@@ -62,6 +64,7 @@ impl Default for ClientOptions {
             deadline: Duration::from_secs(30),
             max_in_flight: const { NonZeroUsize::new(64).expect("not zero") },
             rate_limit: None,
+            is_read_only: false,
         }
     }
 }
@@ -86,6 +89,7 @@ pub struct Connection {
 
 struct Shared {
     cluster: String,
+    is_read_only: bool,
     transport: Transport,
     lanes: Lanes,
     discovery: discovery::Cache,
@@ -130,6 +134,7 @@ impl Connection {
             lanes: Lanes::new(options.max_in_flight, options.rate_limit)?,
             transport: Transport::new(config).await?,
             cluster: options.cluster,
+            is_read_only: options.is_read_only,
             discovery: discovery::Cache::default(),
         };
         Ok(Self { shared: Arc::new(shared), lane: Lane::Foreground, deadline: options.deadline, fence: None })
@@ -138,6 +143,11 @@ impl Connection {
     /// The cluster's name, from [`ClientOptions`].
     pub fn cluster(&self) -> &str {
         &self.shared.cluster
+    }
+
+    /// Whether it sends nothing but reads, from [`ClientOptions`].
+    pub fn is_read_only(&self) -> bool {
+        self.shared.is_read_only
     }
 
     /// The context's namespace, or the pod's.
@@ -218,7 +228,14 @@ impl Connection {
     }
 
     async fn exchange(&self, request: &Request<Bytes>) -> Result<Response<Incoming>, ApiError> {
-        let fence = self.fence.as_ref().filter(|_| !request.method().is_safe());
+        let is_write = !request.method().is_safe();
+        if is_write && self.is_read_only() {
+            let (method, path) = (request.method(), request.uri().path());
+            return Err(ApiError::BadRequest(format!(
+                "the connection is read-only, so `{method} {path}` was not sent"
+            )));
+        }
+        let fence = self.fence.as_ref().filter(|_| is_write);
         let started = Instant::now();
         loop {
             let sent = Instant::now();
@@ -252,4 +269,44 @@ async fn read(response: Response<Incoming>) -> Result<Bytes, ApiError> {
 fn retry_after<B>(response: &Response<B>) -> Option<Duration> {
     let seconds: u16 = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
     Some(Duration::from_secs(seconds.into()) + Duration::from_millis(fastrand::u64(50..250)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::{ObjectKey, Resource};
+
+    #[tokio::test]
+    async fn no_handle_on_a_read_only_connection_sends_a_write() {
+        let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = kube::Config::new(format!("http://{}", server.local_addr().unwrap()).parse().unwrap());
+        let options = ClientOptions { is_read_only: true, ..ClientOptions::default() };
+        let connection = Connection::open(config, options).await.unwrap();
+        let (kind, key) = (Resource::CONFIG_MAPS, ObjectKey::new("team", "settings"));
+
+        let writes = async {
+            for handle in [connection.unfenced(), connection.fenced(Fence::always()), connection.unlimited()] {
+                let typed = Request::delete("/api/v1/nodes/a").body(Vec::new()).unwrap();
+                for refusal in [
+                    handle.create(&kind, "team", json!({})).await.err().unwrap().to_string(),
+                    handle.merge_patch(&kind, &key, json!({})).await.err().unwrap().to_string(),
+                    handle.replace(&kind, &key, json!({})).await.err().unwrap().to_string(),
+                    handle.client().request_text(typed).await.unwrap_err().to_string(),
+                ] {
+                    assert!(refusal.contains("read-only"), "{refusal}");
+                }
+            }
+        };
+        tokio::select! {
+            _ = server.accept() => panic!("a write reached the server"),
+            () = writes => {}
+        }
+        tokio::select! {
+            _ = server.accept() => {}
+            answer = connection.get(&kind, &key) => panic!("a read was not sent: {:?}", answer.err()),
+        }
+    }
 }
