@@ -14,6 +14,7 @@ use tokio::sync::{Notify, SetOnce};
 use crate::holding::{self, Holder};
 use crate::inventory::{self, Books, PodRecord};
 use crate::metrics::LedgerMetrics;
+use crate::observing::Observing;
 use crate::past_use::{self, Record};
 use crate::planning;
 use crate::podspec::Defaults;
@@ -94,6 +95,8 @@ pub struct LedgerOptions {
     pub placeholder_image: String,
     /// What the [`webhook`](crate::webhook) signs with. Without it, maintenance is refused.
     pub seal: Option<Seal>,
+    /// Set where another controller starts the jobs, and this ledger only follows. Its fence must then stay closed.
+    pub observing: Option<Observing>,
 }
 
 impl Default for LedgerOptions {
@@ -104,6 +107,7 @@ impl Default for LedgerOptions {
             namespace: "default".to_owned(),
             placeholder_image: hold::DEFAULT_PLACEHOLDER_IMAGE.to_owned(),
             seal: None,
+            observing: None,
         }
     }
 }
@@ -269,7 +273,8 @@ impl Ledger {
         self.catalog.read().has_local_queue(namespace, name)
     }
 
-    /// Whether Kueue runs in the hub. Its queues, and the jobs that name them, are then left alone.
+    /// Whether Kueue runs in the hub. Its queues, and the jobs that name them, are then left alone. A ledger that only
+    /// observes does not look, and says no.
     pub fn kueue_is_installed(&self) -> bool {
         self.catalog.read().kueue_is_installed
     }

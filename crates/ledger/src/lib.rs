@@ -17,6 +17,7 @@ mod holding;
 mod inventory;
 mod ledger;
 mod metrics;
+pub mod observing;
 mod past_use;
 pub mod pinning;
 mod planning;

@@ -132,6 +132,14 @@ impl Books {
         self.put_pods(pods)
     }
 
+    pub(crate) fn without_pods<T>(&mut self, jobs: &[JobKey], suppose: impl FnOnce(&mut Planner) -> T) -> T {
+        let pods: Vec<_> = jobs.iter().flat_map(|job| self.pods.bound_by_alias(job)).collect();
+        pods.iter().for_each(|(cluster, pod)| self.planner.remove_pod(cluster, &pod.namespace, &pod.name));
+        let outcome = suppose(&mut self.planner);
+        self.put_pods(pods);
+        outcome
+    }
+
     pub(crate) fn seat(&mut self, cluster: &ClusterName, pod: Pod) {
         if let Some(site) = self.sites.get_mut(cluster) {
             site.seated.insert(ObjectKey::new(&pod.namespace, &pod.name));

@@ -19,6 +19,7 @@ use roadstead_runtime::{ObjectKey, Raw, Resource, Rights, Scope, Shutdown, Subsc
 pub(crate) use self::books::Books;
 pub use self::pods::{PodPhase, PodRecord};
 use self::views::{NamespaceView, NodeView, PodView, QuotaView};
+use crate::observing::Operator;
 use crate::subscriber::read;
 use crate::{Change, Ledger, holding};
 
@@ -173,7 +174,8 @@ impl Feed {
         let placeholder = view.as_ref().filter(|_| is_ours).and_then(|(view, raw)| view.placeholder(hub_id, raw));
         let joiner = view.as_ref().and_then(|(view, raw)| view.joiner(self.cluster.name(), hub_id, raw));
         let view = view.filter(|_| placeholder.is_none());
-        let sighting = view.map(|(view, raw)| view.into_sighting(self.cluster.name(), raw)).unwrap_or_default();
+        let operators = if self.ledger.options.observing.is_some() { Operator::ALL } else { &[] };
+        let sighting = view.map(|(view, raw)| view.into_sighting(self.cluster.name(), raw, operators));
         let jobs = self.book(|books, cluster| {
             if is_ours {
                 books.sight_placeholder(cluster, &key.name, placeholder);
@@ -181,7 +183,7 @@ impl Feed {
             if books.joiners.sight(cluster, key, joiner) || is_ours {
                 self.ledger.holder.wake();
             }
-            books.sight_pod(cluster, key, sighting)
+            books.sight_pod(cluster, key, sighting.unwrap_or_default())
         });
         self.ledger.wake();
         self.ledger.tell(|tenant| jobs.iter().flatten().for_each(|job| tenant.pods_changed(job)));

@@ -172,6 +172,11 @@ impl OwnedPods {
         self.bound_under(name.clone())
     }
 
+    /// The bound pods that are `job`'s by an alias.
+    pub(super) fn bound_by_alias(&self, job: &JobKey) -> Vec<(ClusterName, Pod)> {
+        self.names_by_job.get(job).map(|name| self.bound_under(name.clone())).unwrap_or_default()
+    }
+
     fn bound_under(&self, name: ObjectKey) -> Vec<(ClusterName, Pod)> {
         let owner = Owner::Wrapper(name);
         let entries = self.groups.get(&owner).into_iter().flat_map(BTreeMap::values);

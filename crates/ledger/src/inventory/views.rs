@@ -13,6 +13,7 @@ use serde::de::IgnoredAny;
 use super::pods::{OwnedPod, Owner, PodPhase, PodRecord, Sighting};
 use crate::holding::{Joiner, Placeholder, PlaceholderState};
 use crate::job_key;
+use crate::observing::Operator;
 use crate::podspec::{Container, Footprint, PodTemplate, Quantities, Requirements, Source, VolumeSource, or_default};
 
 #[derive(Default, Deserialize)]
@@ -188,8 +189,11 @@ struct Terminated {
 }
 
 impl PodView {
-    pub(super) fn into_sighting(self, cluster: &ClusterName, raw: &Raw) -> Sighting {
+    /// A pod with none of our marks of an owner may have the mark of one of these `operators`.
+    pub(super) fn into_sighting(self, cluster: &ClusterName, raw: &Raw, operators: &[Operator]) -> Sighting {
+        let alias = || operators.iter().find_map(|operator| operator.alias_in(&self.metadata.labels));
         let owner = self.owner(raw.namespace());
+        let owner = owner.or_else(|| Some(Owner::Wrapper(ObjectKey::new(raw.namespace(), alias()?))));
         let is_proxy = self.spec.scheduler_name == PROXY_SCHEDULER;
         let takes_room = !self.spec.node_name.is_empty() && !self.status.phase.is_finished() && !is_proxy;
         if owner.is_none() && !takes_room {
@@ -323,7 +327,7 @@ pub(super) mod tests {
         let metadata =
             json!({"namespace": "team", "name": "p", "labels": labels, "annotations": {NODE_ANNOTATION: "b"}});
         let raw = Raw::from_object(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap();
-        raw.parse::<PodView>().unwrap().into_sighting(&"east".into(), &raw)
+        raw.parse::<PodView>().unwrap().into_sighting(&"east".into(), &raw, &[])
     }
 
     #[test]

@@ -23,8 +23,8 @@ pub(crate) use self::catalog::Catalog;
 pub use self::convert::add_quota_object;
 use self::kueue::Detector;
 pub use self::priorities::UnknownPriorityClass;
-use crate::Ledger;
 use crate::subscriber::each;
+use crate::{Ledger, observing};
 
 const SUBTREES: Resource = Resource::namespaced(quota::GROUP, "v1alpha1", "quotasubtrees", "QuotaSubtree");
 const LEGACY_SUBTREES: Resource = Resource::namespaced(legacy::QUOTA_GROUP, "v1", "quotasubtrees", "QuotaSubtree");
@@ -51,17 +51,22 @@ fn sources() -> [(Resource, Sight); 9] {
 }
 
 pub(crate) fn rights() -> Rights {
-    let reading = sources().iter().fold(Rights::new(), |rights, (resource, _)| rights.allow(resource, Rights::READ));
-    reading.and(status::rights()).and(kueue::rights())
+    reading_rights().and(status::rights()).and(kueue::rights())
+}
+
+pub(crate) fn reading_rights() -> Rights {
+    sources().iter().fold(Rights::new(), |rights, (resource, _)| rights.allow(resource, Rights::READ))
 }
 
 pub(crate) fn start(ledger: &Arc<Ledger>, events: Events, shutdown: &Shutdown) {
     let hub = ledger.fleet.hub_watches();
     let is_wanted = |resource: &Resource| ledger.options.planner.quota_trees || resource.kind != SUBTREES.kind;
     let subscribe = |(resource, sight): (Resource, Sight)| {
-        let ledger = ledger.clone();
+        let older = ledger.options.observing.and_then(|observing| observing.older_version_of(&resource));
+        let (ledger, is_older, resource) = (ledger.clone(), older.is_some(), older.unwrap_or(resource));
         let subscriber = each(move |key, raw| {
-            sight(&mut ledger.catalog.write(), key, raw);
+            let upgraded = raw.filter(|_| is_older).and_then(observing::upgrade);
+            sight(&mut ledger.catalog.write(), key, upgraded.as_ref().or(raw));
             ledger.signals.catalog_changed.notify_one();
         });
         (resource.clone(), hub.subscribe(Scope::all(resource), subscriber))
@@ -69,19 +74,21 @@ pub(crate) fn start(ledger: &Arc<Ledger>, events: Events, shutdown: &Shutdown) {
     let watches: Vec<_> = sources().into_iter().filter(|(resource, _)| is_wanted(resource)).map(subscribe).collect();
 
     let signalled = ledger.clone();
-    let (detector, signs) = Detector::watch(hub, move |_| signalled.signals.catalog_changed.notify_one());
-    let all = watches.iter().map(|(_, watch)| watch.clone()).chain(signs).collect();
+    let detect = || Detector::watch(hub, move |_| signalled.signals.catalog_changed.notify_one());
+    // One that writes nothing cannot fight with Kueue.
+    let (detector, signs) = ledger.options.observing.is_none().then(detect).unzip();
+    let all = watches.iter().map(|(_, watch)| watch.clone()).chain(signs.into_iter().flatten()).collect();
     shutdown.spawn_cancellable(hand_over(ledger.clone(), detector, all));
     shutdown.spawn_cancellable(status::write_while_leader(ledger.clone(), events, watches));
 }
 
-async fn hand_over(ledger: Arc<Ledger>, detector: Detector, watches: Vec<Watch>) {
+async fn hand_over(ledger: Arc<Ledger>, detector: Option<Detector>, watches: Vec<Watch>) {
     for watch in &watches {
         watch.synced().await;
     }
     loop {
         let started = Instant::now();
-        let evidence = detector.evidence(Timestamp::now());
+        let evidence = detector.as_ref().and_then(|detector| detector.evidence(Timestamp::now()));
         match (&evidence, ledger.kueue_is_installed()) {
             (Some(evidence), false) => tracing::warn!(
                 "Kueue is installed ({}), so its queues and the jobs that name them are left to it",
