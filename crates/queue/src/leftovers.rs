@@ -53,7 +53,7 @@ async fn is_orphan(queue: &Queue, cluster: &Cluster, anchor: &Anchor) -> Result<
     let key = ObjectKey::new(&anchor.namespace, &anchor.spec.job_name);
     match queue.fleet.hub_connection().get_opt(&kind.resource(), &key).await? {
         Some(raw) if raw.uid() == anchor.spec.job_uid => {
-            Ok(!accounts_for(&Workload::read(queue, kind, &raw)?, cluster, anchor))
+            Ok(!accounts_for(&Workload::read(&queue.reader, kind, &raw)?, cluster, anchor))
         }
         _ => Ok(true),
     }

@@ -12,6 +12,7 @@
 //! All that must survive a crash is in the job's [admission] annotation, which is written before anything is created.
 //!
 //! Every replica keeps the records, and serves the `webhook`s and the `live` API. Only the leader takes turns.
+//! The [`observer`] reads jobs in the same way, and only says what would be done with them.
 
 mod admission;
 mod attempt;
@@ -24,6 +25,8 @@ mod lifecycle;
 pub mod live;
 mod manifest;
 mod metrics;
+pub mod observer;
+mod reader;
 mod registry;
 mod signals;
 mod training;
@@ -41,7 +44,6 @@ use anyhow::Result;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use roadstead_access::Authority;
-use roadstead_api::names;
 use roadstead_api::sweep::Sweep;
 use roadstead_fleet::Fleet;
 use roadstead_ledger::Ledger;
@@ -55,6 +57,7 @@ use tokio::sync::Notify;
 use crate::attempt::ObjectIndex;
 use crate::ending::Endings;
 use crate::metrics::QueueMetrics;
+use crate::reader::{Reader, Vetting};
 use crate::registry::{ORPHANED_AFTER, Registry};
 use crate::signals::{JobSignals, Signals};
 use crate::workload::{Kind, Stage, Workload};
@@ -104,7 +107,7 @@ pub struct Queue {
     /// When each cluster last left the fleet, as far as this process saw.
     left: Mutex<HashMap<ClusterName, Timestamp>>,
     registry: Registry,
-    settings: Arc<SettingsStore>,
+    reader: Reader,
     objects: ObjectIndex,
     alarms: NodeAlarms,
     endings: Endings,
@@ -141,9 +144,11 @@ impl Queue {
         // At once, so that it shares the ledger's first list of pods.
         let usage = Usage::start(fleet.clone(), options.source_name.as_deref(), shutdown);
         let kinds = Kind::served_by(fleet.hub_connection()).await?;
+        let vetting = authority.as_ref().map_or(Vetting::Absent, |authority| Vetting::Sealed(authority.seal.clone()));
         let queue = Arc::new_cyclic(|queue| Queue {
             options,
             registry: Registry::new(ledger.clone()),
+            reader: Reader::new(ledger.clone(), vetting),
             fleet,
             ledger,
             usage,
@@ -153,7 +158,6 @@ impl Queue {
             metrics: QueueMetrics::register(metrics),
             started: Timestamp::now(),
             left: Mutex::default(),
-            settings: Arc::default(),
             objects: ObjectIndex::new(queue.clone()),
             alarms: NodeAlarms::new(queue.clone()),
             endings: Endings::new(),
@@ -186,18 +190,14 @@ impl Queue {
     /// Loads all that a decision depends on, and returns the watches on the settings and the sweeps.
     async fn load(self: &Arc<Self>) -> [Watch; 2] {
         let (watches, signals) = (self.fleet.hub_watches(), Arc::new(Signals(Arc::downgrade(self))));
-        let settings = watches.subscribe(SettingsStore::scope(&self.options.namespace), self.settings.clone());
+        let settings = watches.subscribe(SettingsStore::scope(&self.options.namespace), self.reader.settings.clone());
         let sweeps = watches.subscribe(Scope::all(Resource::of::<Sweep>()), self.sweeps.clone());
         // What a job asks for depends on priority classes, LimitRanges and the settings.
         tokio::join!(settings.synced(), sweeps.synced(), self.ledger.synced());
         self.ledger.attach(signals.clone());
         self.fleet.observe(signals);
         let jobs = self.watches.get_or_init(|| {
-            self.kinds.map(|kind| {
-                let scope = Scope::all(kind.resource());
-                let scope = if kind.is_wrapper() { scope } else { scope.with_labels(names::QUEUE_NAME_LABEL) };
-                watches.subscribe(scope, Arc::new(JobSignals(Arc::downgrade(self), kind)))
-            })
+            self.kinds.map(|kind| watches.subscribe(kind.scope(), Arc::new(JobSignals(Arc::downgrade(self), kind))))
         });
         futures::future::join_all(jobs.iter().map(Watch::synced)).await;
         let queue = Arc::downgrade(self);
@@ -244,7 +244,7 @@ impl Queue {
         if let Some(raw) =
             self.fleet.hub_connection().background().get_opt(&known.kind.resource(), &known.object).await?
         {
-            let job = Arc::new(Workload::read(self, known.kind, &raw)?);
+            let job = Arc::new(Workload::read(&self.reader, known.kind, &raw)?);
             self.registry.correct(&job);
             self.attend_to(&job);
         }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use roadstead_ledger::{Ledger, PodRecord};
-use roadstead_planner::{Allocation, Demand, JobKey, Time};
+use roadstead_planner::{Allocation, JobKey, Time};
 use roadstead_runtime::ObjectKey;
 
 use crate::admission::{Stop, Then, reason};
@@ -22,7 +22,6 @@ pub(crate) const ORPHANED_AFTER: Duration = Duration::from_mins(1);
 pub(crate) struct Registry {
     ledger: Arc<Ledger>,
     jobs: Mutex<Jobs>,
-    demands: Mutex<Demands>,
 }
 
 #[derive(Default)]
@@ -38,12 +37,6 @@ struct Jobs {
     onsets: HashMap<JobKey, Onsets>,
 }
 
-#[derive(Default)]
-struct Demands {
-    distinct: HashSet<Arc<Demand>>,
-    prune_at: usize,
-}
-
 /// All that one turn of work on a job starts from.
 pub(crate) struct Snapshot {
     pub workload: Arc<Workload>,
@@ -55,22 +48,7 @@ pub(crate) struct Snapshot {
 
 impl Registry {
     pub fn new(ledger: Arc<Ledger>) -> Registry {
-        Registry { ledger, jobs: Mutex::default(), demands: Mutex::default() }
-    }
-
-    /// The one copy of `demand` that jobs share. A sweep of thousands of jobs has a handful of shapes.
-    pub fn intern(&self, demand: Demand) -> Arc<Demand> {
-        let mut demands = self.demands.lock();
-        if let Some(shared) = demands.distinct.get(&demand) {
-            return shared.clone();
-        }
-        if demands.distinct.len() >= demands.prune_at {
-            demands.distinct.retain(|shared| Arc::strong_count(shared) > 1);
-            demands.prune_at = 2 * demands.distinct.len() + 64;
-        }
-        let shared = Arc::new(demand);
-        demands.distinct.insert(shared.clone());
-        shared
+        Registry { ledger, jobs: Mutex::default() }
     }
 
     /// Records a newer version of a job, and returns the one before. `is_leading` says that any admission which this

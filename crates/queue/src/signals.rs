@@ -28,7 +28,7 @@ pub(crate) struct Signals(pub Weak<Queue>);
 impl Subscriber for JobSignals {
     fn apply(&self, raw: &Raw) {
         let (Some(queue), kind) = (self.0.upgrade(), self.1) else { return };
-        let workload = match Workload::read(&queue, kind, raw) {
+        let workload = match Workload::read(&queue.reader, kind, raw) {
             Ok(workload) => Arc::new(workload),
             Err(error) => {
                 tracing::warn!(job = %raw.key(), "cannot read the job: {error}");

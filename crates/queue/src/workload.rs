@@ -13,14 +13,15 @@ use roadstead_api::training::{Facts, Framework, Owner};
 use roadstead_api::{duration, legacy, workload};
 use roadstead_ledger::{Ledger, job_key};
 use roadstead_planner::{self as planner, ClusterFilter, Demand, JobKey, Labels, PodSet, Time, UserName};
-use roadstead_runtime::{ApiError, Connection, ObjectKey, ObjectRef, ParseError, Raw, Resource};
+use roadstead_runtime::{ApiError, Connection, ObjectKey, ObjectRef, ParseError, Raw, Resource, Scope};
 use serde::Deserialize;
 
 use crate::admission::{Admission, Requeue};
 use crate::job::{Copied, InPlace};
+use crate::reader::Reader;
 use crate::training::Training;
 use crate::wrapper::{Components, Mcad};
-use crate::{Queue, job, training, wrapper};
+use crate::{job, training, wrapper};
 
 /// The kinds of object that are queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,6 +70,12 @@ impl Kind {
                 Resource::namespaced(group, version, plural, name)
             }
         }
+    }
+
+    /// Those of its objects that are jobs of the queue.
+    pub fn scope(self) -> Scope {
+        let scope = Scope::all(self.resource());
+        if self.is_wrapper() { scope } else { scope.with_labels(names::QUEUE_NAME_LABEL) }
     }
 
     /// A wrapper is the queue's whether or not it names a LocalQueue.
@@ -186,11 +193,11 @@ pub(crate) struct Metadata {
 
 impl Workload {
     /// Reads an object. A fault that its author can mend is part of the record, not an error.
-    pub fn read(queue: &Queue, kind: Kind, raw: &Raw) -> Result<Workload, ParseError> {
+    pub fn read(reader: &Reader, kind: Kind, raw: &Raw) -> Result<Workload, ParseError> {
         let Reading { metadata, stage, request, body } = match kind {
-            Kind::Job => job::read(queue, raw)?,
-            Kind::Training(framework) => training::read(queue, framework, raw)?,
-            _ => wrapper::read(queue, raw)?,
+            Kind::Job => job::read(reader, raw)?,
+            Kind::Training(framework) => training::read(reader, framework, raw)?,
+            _ => wrapper::read(reader, raw)?,
         };
         let admission = metadata.admission().filter(|admission| admission.uid == raw.uid());
         let stage = match (stage, &admission) {
@@ -208,7 +215,7 @@ impl Workload {
             created: metadata.creation_timestamp.unwrap_or_default(),
             stage,
             author: metadata.annotations.get(names::AUTHOR_ANNOTATION).map(|name| name.as_str().into()),
-            queue: metadata.queue(&queue.ledger),
+            queue: metadata.queue(&reader.ledger),
             admission: admission.map(Box::new),
             requeue: metadata.requeue().map(Box::new),
             ending: metadata.ending().filter(|stored| stored.uid == raw.uid()).map(|stored| Box::new(stored.ending)),
@@ -315,9 +322,9 @@ impl Metadata {
     }
 
     /// Reads the labels and annotations that mean the same on every kind of job.
-    pub fn request(&self, queue: &Queue, mut needs: Needs<'_>) -> Result<Request, Invalid> {
+    pub fn request(&self, reader: &Reader, mut needs: Needs<'_>) -> Result<Request, Invalid> {
         let priority_class = self.labels.get(names::PRIORITY_CLASS_LABEL).map(String::as_str);
-        let priority = queue.ledger.priority(priority_class, needs.pod_priority_class);
+        let priority = reader.ledger.priority(priority_class, needs.pod_priority_class);
         let priority = self.unless_running(priority.map_err(|error| Invalid::Setting(error.to_string())))?;
         let (workload, pod) = (priority_class.map(str::to_owned), needs.pod_priority_class.map(str::to_owned));
         let classes = Classes { workload, pod, value: priority };
@@ -345,7 +352,7 @@ impl Metadata {
             grace: needs.grace,
         };
         Ok(Request {
-            demand: queue.registry.intern(demand),
+            demand: reader.intern(demand),
             priority,
             classes: (classes != Classes::default()).then(|| Box::new(classes)),
             slope: 0.0,

@@ -19,12 +19,12 @@ use serde_json::{Value, json};
 
 pub(crate) use self::copied::Copied;
 pub(crate) use self::in_place::InPlace;
-use crate::Queue;
 use crate::admission::{Admission, Stop, Then, reason};
 use crate::attempt::Attempt;
 use crate::clock::seconds;
 use crate::lifecycle::Why;
 use crate::manifest::Pinning;
+use crate::reader::Reader;
 use crate::turn::Turn;
 use crate::workload::{Body, Invalid, Metadata, Needs, Reading, Stage};
 
@@ -61,7 +61,7 @@ struct Spec<'a> {
     template: &'a RawValue,
 }
 
-pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
+pub(crate) fn read(reader: &Reader, raw: &Raw) -> Result<Reading, ParseError> {
     let Object { metadata, spec, status } = raw.parse()?;
     let template = read_template(spec.template);
     let is_pinnable = template.as_ref().is_ok_and(|template| template.spec.is_pinnable());
@@ -76,7 +76,7 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
     let (status, is_copied) = (job.status(), spec.managed_by.as_deref() == Some(names::MANAGED_BY_QUEUE));
     let is_ours = is_copied || spec.managed_by.as_deref().is_none_or(|by| by == names::MANAGED_BY_JOB_CONTROLLER);
     let stage = match () {
-        _ if !is_ours || (!is_copied && queue.ledger.kueue_is_installed() && metadata.admission().is_none()) => {
+        _ if !is_ours || (!is_copied && reader.ledger.kueue_is_installed() && metadata.admission().is_none()) => {
             Stage::Foreign
         }
         // It has inherited the label of the job that it is part of, and perhaps that job's admission.
@@ -99,7 +99,7 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
     let own_deadline =
         spec.active_deadline_seconds.filter(|_| !metadata.admission().is_some_and(|it| it.adds_deadline));
     let request = template.and_then(|template| {
-        let pod_set = template.pod_set(job.needed(&status), &queue.ledger.defaults(raw.namespace()));
+        let pod_set = template.pod_set(job.needed(&status), &reader.ledger.defaults(raw.namespace()));
         let needs = Needs {
             pod_sets: vec![pod_set.map_err(|error| Invalid::Spec(format!("in `spec.template`, {error}")))?],
             time_limit: own_deadline.map(seconds),
@@ -108,7 +108,7 @@ pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
             pod_priority_class: template.spec.priority_class_name.as_deref(),
             ..Needs::default()
         };
-        metadata.request(queue, needs)
+        metadata.request(reader, needs)
     });
     let body = if is_copied { Body::Copied(Copied(job)) } else { Body::InPlace(InPlace::new(job, spec.template)) };
     Ok(Reading { metadata, stage, request, body })

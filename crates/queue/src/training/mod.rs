@@ -21,13 +21,13 @@ use serde_json::Value;
 
 pub(crate) use self::copy::JOB_SET_NAME;
 pub(crate) use self::pods::Pods;
-use crate::Queue;
 use crate::clock::seconds;
+use crate::reader::Reader;
 use crate::workload::{Body, Invalid, Metadata, Needs, Reading, Stage};
 
 pub(crate) struct Training {
     framework: Framework,
-    is_copied: bool,
+    pub is_copied: bool,
     is_suspended: bool,
     /// How many pods its operator makes as soon as it is resumed.
     first_pods: u32,
@@ -46,14 +46,14 @@ pub(crate) enum Manager {
 }
 
 impl Manager {
-    pub fn of(queue: &Queue, framework: Framework, object: &Value) -> Manager {
+    pub fn of(reader: &Reader, framework: Framework, object: &Value) -> Manager {
         let facts = framework.facts();
         match framework.control(object, "managedBy").as_str() {
             None => Manager::Operator,
             Some(name) if name == facts.operator => Manager::Operator,
             Some(names::MANAGED_BY_QUEUE) => Manager::Queue,
             // The name is Kueue's own, wherever that runs.
-            Some(name) if name == facts.delegate && (is_admitted(object) || !queue.ledger.kueue_is_installed()) => {
+            Some(name) if name == facts.delegate && (is_admitted(object) || !reader.ledger.kueue_is_installed()) => {
                 Manager::Queue
             }
             Some(_) => Manager::Other,
@@ -65,16 +65,16 @@ fn is_admitted(object: &Value) -> bool {
     object["metadata"]["annotations"][names::ADMISSION_ANNOTATION].is_string()
 }
 
-pub(crate) fn read(queue: &Queue, framework: Framework, raw: &Raw) -> Result<Reading, ParseError> {
+pub(crate) fn read(reader: &Reader, framework: Framework, raw: &Raw) -> Result<Reading, ParseError> {
     #[derive(Deserialize)]
     struct Head {
         metadata: Metadata,
     }
     let (Head { metadata }, mut object): (_, Value) = (raw.parse()?, raw.parse()?);
-    let manager = Manager::of(queue, framework, &object);
+    let manager = Manager::of(reader, framework, &object);
     let control = |field| framework.control(&object, field).as_i64().map(seconds);
     let (time_limit, time_to_live) = (control("activeDeadlineSeconds"), control("ttlSecondsAfterFinished"));
-    let pods = Pods::of(framework, &object, &queue.ledger.defaults(raw.namespace()));
+    let pods = Pods::of(framework, &object, &reader.ledger.defaults(raw.namespace()));
     let standing = metadata.annotations.get(names::CONDITION_ANNOTATION);
     let is_copied = manager == Manager::Queue;
     let job = Training {
@@ -86,7 +86,7 @@ pub(crate) fn read(queue: &Queue, framework: Framework, raw: &Raw) -> Result<Rea
         standing: standing.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default(),
         status: status_of(object["status"].take()),
     };
-    let is_kueues = !is_copied && queue.ledger.kueue_is_installed();
+    let is_kueues = !is_copied && reader.ledger.kueue_is_installed();
     // A RayJob's cluster inherits its annotations, and so an admission that is not its own.
     let is_admitted = metadata.admission().is_some_and(|admission| admission.uid == raw.uid());
     let stage = match () {
@@ -103,7 +103,7 @@ pub(crate) fn read(queue: &Queue, framework: Framework, raw: &Raw) -> Result<Rea
             // It exists, though the hub's kinds may not have been asked for since its definition came.
             needs.kinds.clear();
         }
-        metadata.request(queue, needs)
+        metadata.request(reader, needs)
     });
     Ok(Reading { metadata, stage, request, body: Body::Training(Box::new(job)) })
 }

@@ -56,7 +56,7 @@ pub(super) fn validate(queue: &Queue, review: &Review) -> Verdict {
     review.guard_admission()?;
     let Some(old) = review.old.as_ref().filter(|old| is_ours(queue, framework, old)) else { return Ok(()) };
     review.guard_state()?;
-    if Manager::of(queue, framework, old) != Manager::of(queue, framework, &review.object) {
+    if Manager::of(&queue.reader, framework, old) != Manager::of(&queue.reader, framework, &review.object) {
         return Err("`managedBy` cannot change".to_owned());
     }
     if !framework.needs_room(&review.object) {
@@ -74,7 +74,7 @@ pub(super) fn validate(queue: &Queue, review: &Review) -> Verdict {
 
 fn is_ours(queue: &Queue, framework: Framework, object: &Value) -> bool {
     !queue.ledger.kueue_is_installed()
-        && Manager::of(queue, framework, object) != Manager::Other
+        && Manager::of(&queue.reader, framework, object) != Manager::Other
         && framework.needs_room(object)
 }
 

@@ -38,7 +38,7 @@ pub(super) async fn mutate(queue: &Queue, review: &mut Review) -> Verdict {
             &mut review.object,
             [(names::APPWRAPPER_USER_LABEL, name.as_str()), (names::APPWRAPPER_USER_ID_LABEL, &uid)],
         );
-        let settings = queue.settings.current();
+        let settings = queue.reader.settings.current();
         if review.label(names::QUEUE_NAME_LABEL).is_none() && !settings.default_queue_name.is_empty() {
             add_labels(&mut review.object, [(names::QUEUE_NAME_LABEL, settings.default_queue_name.as_str())]);
         }
@@ -96,7 +96,7 @@ pub(super) fn validate(queue: &Queue, review: &mut Review) -> Verdict {
     let wrapper = parse(&review.object, &review.namespace)?;
     let dialect = wrapper.spec.dialect();
     let Some(old) = &review.old else {
-        match wrapper.contents(queue) {
+        match wrapper.contents(&queue.reader) {
             Ok(contents) => review.warnings.extend(contents.warnings),
             // MCAD takes such a wrapper, and its users look for the fault in the status.
             Err(problem) if dialect == Dialect::V1beta1 => review.warnings.push(format!("{problem}; it will fail")),
@@ -143,7 +143,7 @@ fn guard_charge(queue: &Queue, review: &Review) -> Verdict {
 
 /// What the wrapper's pods request in all. One that cannot be read makes none.
 pub(super) fn requests(queue: &Queue, review: &Review) -> Resources {
-    let contents = parse(&review.object, &review.namespace).and_then(|wrapper| wrapper.contents(queue));
+    let contents = parse(&review.object, &review.namespace).and_then(|wrapper| wrapper.contents(&queue.reader));
     let pod_sets = contents.map(|contents| contents.pod_sets().to_vec()).unwrap_or_default();
     Demand { pod_sets, ..Demand::default() }.total()
 }

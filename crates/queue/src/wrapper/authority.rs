@@ -9,7 +9,7 @@ use roadstead_api::workload::AppWrapperSpec;
 use serde_json::{Value, json};
 
 use super::{Contents, Wrapper};
-use crate::Queue;
+use crate::reader::{Reader, Vetting};
 
 const WORKLOAD_KINDS: [(&str, &[&str]); 9] = [
     ("", &["Pod", "Service"]),
@@ -23,16 +23,18 @@ const WORKLOAD_KINDS: [(&str, &[&str]); 9] = [
     ("scheduling.sigs.k8s.io", &["PodGroup"]),
 ];
 
-pub(super) fn check(queue: &Queue, wrapper: &Wrapper, contents: &Contents) -> Result<(), String> {
+pub(super) fn check(reader: &Reader, wrapper: &Wrapper, contents: &Contents) -> Result<(), String> {
     let is_workload = |group, kind| WORKLOAD_KINDS.iter().any(|(own, kinds)| *own == group && kinds.contains(&kind));
     let Some(header) = contents.headers().find(|header| !is_workload(header.group(), header.kind.as_str())) else {
         return Ok(());
     };
-    let is_sealed = queue.authority.as_ref().zip(wrapper.metadata.annotations.get(names::SEAL_ANNOTATION)).is_some_and(
-        |(authority, seal)| {
-            authority.seal.verify(&[PURPOSE, &sealed_part(&wrapper.object.namespace, &wrapper.spec)], seal)
-        },
-    );
+    let is_sealed = match (&reader.vetting, wrapper.metadata.annotations.get(names::SEAL_ANNOTATION)) {
+        (Vetting::Sealed(seal), Some(signature)) => {
+            seal.verify(&[PURPOSE, &sealed_part(&wrapper.object.namespace, &wrapper.spec)], signature)
+        }
+        (Vetting::Sealed(_), None) | (Vetting::Absent, _) => false,
+        (Vetting::Presumed, _) => true,
+    };
     if is_sealed {
         return Ok(());
     }

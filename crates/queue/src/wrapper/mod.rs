@@ -21,10 +21,10 @@ pub(crate) use self::authority::{seal_of, templates_of};
 pub(crate) use self::components::{Components, NodeAlarms, SettingsStore};
 pub(crate) use self::contents::Contents;
 pub(crate) use self::mcad::Mcad;
-use crate::Queue;
 use crate::admission::{Stop, Then, reason};
 use crate::attempt::{Attempt, Item, Refusal};
 use crate::lifecycle::Why;
+use crate::reader::Reader;
 use crate::turn::Turn;
 use crate::workload::{Invalid, Metadata, Reading};
 
@@ -41,17 +41,17 @@ pub(crate) struct Wrapper {
     pub status: Option<AppWrapperStatus>,
 }
 
-pub(crate) fn read(queue: &Queue, raw: &Raw) -> Result<Reading, ParseError> {
+pub(crate) fn read(reader: &Reader, raw: &Raw) -> Result<Reading, ParseError> {
     let wrapper = Wrapper::parse(raw)?;
     // What runs is charged whoever wrote it. The author is checked again before anything is created.
     let contents = if wrapper.metadata.is_admitted() {
-        wrapper.contents(queue).map_err(Invalid::Spec)
+        wrapper.contents(reader).map_err(Invalid::Spec)
     } else {
-        wrapper.authorized_contents(queue)
+        wrapper.authorized_contents(reader)
     };
     Ok(match wrapper.spec.dialect() {
-        Dialect::V1beta1 => mcad::read(queue, wrapper, contents),
-        Dialect::V1beta2 => components::read(queue, wrapper, contents),
+        Dialect::V1beta1 => mcad::read(reader, wrapper, contents),
+        Dialect::V1beta2 => components::read(reader, wrapper, contents),
     })
 }
 
@@ -61,16 +61,16 @@ impl Wrapper {
     }
 
     /// What it would create, or what is wrong with it.
-    pub fn contents(&self, queue: &Queue) -> Result<Contents, String> {
+    pub fn contents(&self, reader: &Reader) -> Result<Contents, String> {
         match self.spec.dialect() {
-            Dialect::V1beta1 => mcad::contents(queue, self),
-            Dialect::V1beta2 => components::contents(queue, self),
+            Dialect::V1beta1 => mcad::contents(reader, self),
+            Dialect::V1beta2 => components::contents(reader, self),
         }
     }
 
-    fn authorized_contents(&self, queue: &Queue) -> Result<Contents, Invalid> {
-        let contents = self.contents(queue).map_err(Invalid::Spec)?;
-        authority::check(queue, self, &contents).map_err(Invalid::Spec)?;
+    fn authorized_contents(&self, reader: &Reader) -> Result<Contents, Invalid> {
+        let contents = self.contents(reader).map_err(Invalid::Spec)?;
+        authority::check(reader, self, &contents).map_err(Invalid::Spec)?;
         Ok(contents)
     }
 }
@@ -89,7 +89,7 @@ enum Deployment {
 /// Creates the objects of a wrapper, from its templates as they stand on the hub.
 async fn deploy(attempt: &Attempt<'_>, patience: Duration) -> Result<Deployment> {
     let Some(raw) = attempt.turn.fetch().await? else { return Ok(Deployment::Stale) };
-    let contents = match Wrapper::parse(&raw)?.authorized_contents(attempt.turn.queue) {
+    let contents = match Wrapper::parse(&raw)?.authorized_contents(&attempt.turn.queue.reader) {
         Ok(contents) => contents,
         Err(invalid) => return Ok(Deployment::Refused(Refusal::Invalid(invalid.to_string()))),
     };

@@ -74,7 +74,7 @@ impl Autopilot {
 /// The nodes on which a pod of the attempt uses hardware that must be vacated.
 pub(super) fn sick_nodes(attempt: &Attempt<'_>) -> Vec<String> {
     let queue = attempt.turn.queue;
-    let autopilot = &queue.settings.current().autopilot;
+    let autopilot = &queue.reader.settings.current().autopilot;
     let mut sick = BTreeSet::new();
     for (resource, taints) in autopilot.resource_taints.iter().filter(|_| autopilot.monitor_nodes) {
         let users = attempt.pods.iter().filter(|pod| !pod.phase.is_finished() && pod.requests.get(resource) > 0);

@@ -33,10 +33,10 @@ pub(crate) use self::settings::SettingsStore;
 use self::settings::Tolerance;
 use self::status::Report;
 use super::{Contents, Deployment, Wrapper, deploy, hopeless};
-use crate::Queue;
 use crate::admission::{Admission, Stop, Then, reason};
 use crate::attempt::{Attempt, Item, Reach, Refusal};
 use crate::lifecycle::{Lifecycle, Why};
+use crate::reader::Reader;
 use crate::turn::{Turn, Write};
 use crate::workload::{Body, Invalid, Reading, Stage};
 
@@ -45,7 +45,7 @@ const RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Components {
     pub status: AppWrapperStatus,
-    is_suspended: bool,
+    pub is_suspended: bool,
     finalizers: Vec<String>,
     items: Vec<Item>,
     /// What `status.componentStatus` starts as.
@@ -54,7 +54,7 @@ pub(crate) struct Components {
     tolerance: Tolerance,
 }
 
-pub(super) fn read(queue: &Queue, wrapper: Wrapper, contents: Result<Contents, Invalid>) -> Reading {
+pub(super) fn read(reader: &Reader, wrapper: Wrapper, contents: Result<Contents, Invalid>) -> Reading {
     let Wrapper { metadata, spec, status, .. } = wrapper;
     let status = status.unwrap_or_default();
     let holds_quota = status::holds(&status, QUOTA_RESERVED);
@@ -65,11 +65,11 @@ pub(super) fn read(queue: &Queue, wrapper: Wrapper, contents: Result<Contents, I
         Some(Phase::Succeeded | Phase::Failed) if !holds_quota => Stage::Finished,
         // The AppWrapper controller started it before Roadstead took over.
         _ if holds_quota => Stage::Direct,
-        _ if metadata.queue(&queue.ledger).is_some() => Stage::Waiting,
+        _ if metadata.queue(&reader.ledger).is_some() => Stage::Waiting,
         _ if spec.suspend => Stage::Unqueued,
         _ => Stage::Direct,
     };
-    let request = contents.as_ref().map_err(Invalid::clone).and_then(|it| metadata.request(queue, it.needs()));
+    let request = contents.as_ref().map_err(Invalid::clone).and_then(|it| metadata.request(reader, it.needs()));
     let contents = contents.unwrap_or_default();
     let body = Components {
         status,
@@ -78,7 +78,7 @@ pub(super) fn read(queue: &Queue, wrapper: Wrapper, contents: Result<Contents, I
         items: contents.items(),
         components: contents.objects().map(parts::describe).collect(),
         pod_sets: contents.pod_sets().to_vec(),
-        tolerance: queue.settings.current().fault_tolerance.overridden_by(&metadata.annotations),
+        tolerance: reader.settings.current().fault_tolerance.overridden_by(&metadata.annotations),
     };
     Reading { metadata, stage, request, body: Body::Components(Box::new(body)) }
 }

@@ -7,15 +7,15 @@ use roadstead_api::workload::v1beta2::{self, Component, ComponentStatus, PodSetI
 use serde_json::{Value, json};
 
 use super::settings::Settings;
-use crate::Queue;
 use crate::manifest::{NAME_LIMIT, Name, Site, add_labels, extend_list, object_at, shorten, sites_of};
+use crate::reader::Reader;
 use crate::wrapper::contents::Object;
 use crate::wrapper::{Contents, Wrapper};
 
 const MOST_POD_SETS: usize = 8;
 
-pub(in crate::wrapper) fn contents(queue: &Queue, wrapper: &Wrapper) -> Result<Contents, String> {
-    let (settings, defaults) = (queue.settings.current(), queue.ledger.defaults(&wrapper.object.namespace));
+pub(in crate::wrapper) fn contents(reader: &Reader, wrapper: &Wrapper) -> Result<Contents, String> {
+    let (settings, defaults) = (reader.settings.current(), reader.ledger.defaults(&wrapper.object.namespace));
     let mut contents = Contents::default();
     for (index, component) in wrapper.spec.components.iter().flatten().enumerate() {
         object(wrapper, index, component, &settings)

@@ -6,18 +6,18 @@ use roadstead_api::workload::v1beta1::{CustomPodResources, GenericItem};
 use roadstead_planner::{PodSet, Resources};
 use serde_json::Value;
 
-use crate::Queue;
 use crate::manifest::{NAME_LIMIT, Site, add_labels, object_at, shorten, sites_of};
+use crate::reader::Reader;
 use crate::wrapper::contents::Object;
 use crate::wrapper::{Contents, Wrapper};
 
-pub(in crate::wrapper) fn contents(queue: &Queue, wrapper: &Wrapper) -> Result<Contents, String> {
+pub(in crate::wrapper) fn contents(reader: &Reader, wrapper: &Wrapper) -> Result<Contents, String> {
     let mut contents = Contents::default();
     let Some(resources) = &wrapper.spec.resources else { return Ok(contents) };
     if !resources.items.is_empty() {
         return Err("`spec.resources.Items` is no longer supported; move its entries to `GenericItems`".to_owned());
     }
-    let defaults = queue.ledger.defaults(&wrapper.object.namespace);
+    let defaults = reader.ledger.defaults(&wrapper.object.namespace);
     for (index, item) in resources.generic_items.iter().enumerate() {
         let field = format!("spec.resources.GenericItems[{index}]");
         let declared = item.custom_pod_resources.iter().map(declared_pods).collect::<Result<_, _>>();

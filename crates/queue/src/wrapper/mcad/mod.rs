@@ -17,11 +17,11 @@ use serde_json::{Map, Value, json};
 pub(super) use self::items::contents;
 use self::status::History;
 use super::{Contents, Deployment, Wrapper, deploy, hopeless};
-use crate::Queue;
 use crate::admission::{Admission, Stop, Then};
 use crate::attempt::{Attempt, Item, Refusal};
 use crate::clock::seconds;
 use crate::lifecycle::{Lifecycle, Why};
+use crate::reader::Reader;
 use crate::turn::{Turn, Write};
 use crate::workload::{Body, Invalid, Needs, Reading, Request, Stage};
 
@@ -37,7 +37,7 @@ pub(crate) struct Mcad {
     labels: Labels,
 }
 
-pub(super) fn read(queue: &Queue, wrapper: Wrapper, contents: Result<Contents, Invalid>) -> Reading {
+pub(super) fn read(reader: &Reader, wrapper: Wrapper, contents: Result<Contents, Invalid>) -> Reading {
     let Wrapper { metadata, spec, status, .. } = wrapper;
     let (status, scheduling) = (status.unwrap_or_default(), spec.scheduling_spec.unwrap_or_default());
     let stage = match status.state {
@@ -50,7 +50,7 @@ pub(super) fn read(queue: &Queue, wrapper: Wrapper, contents: Result<Contents, I
     };
     let request = contents.as_ref().map_err(Invalid::clone).and_then(|contents| {
         let time_limit = Some(seconds(scheduling.dispatch_duration.limit)).filter(|limit| !limit.is_zero());
-        let request = metadata.request(queue, Needs { time_limit, pod_priority_class: None, ..contents.needs() })?;
+        let request = metadata.request(reader, Needs { time_limit, pod_priority_class: None, ..contents.needs() })?;
         let priority = if metadata.names_priority_class() { request.priority } else { spec.priority };
         Ok(Request { priority, slope: spec.priority_slope, quota_labels: metadata.labels.clone(), ..request })
     });
