@@ -105,9 +105,12 @@ async fn a_standby_takes_over(scene: &Scene) -> Result<()> {
     let (first, second) = leader_and_standby(scene).await?;
     let (running, waiting) = one_runs_and_one_waits(scene).await?;
     assert!(!second.log().contains(running.name()), "the standby acted");
+    let leads = async |controller: &Controller| controller.metric("roadstead_leader", &[]).await;
+    assert_eq!((leads(&first).await?, leads(&second).await?), (1.0, 0.0));
 
     first.kill().await?;
     the_ledger_is_whole(scene, &running, &waiting).await?;
+    assert_eq!(leads(&second).await?, 1.0);
     second.stop().await
 }
 

@@ -36,9 +36,8 @@ pub(super) const FACTS: Facts = Facts {
         members.chain(gardener::crds()).chain(roadstead_api::bastion::crds()).collect()
     },
     main_kinds: &[],
-    rights: |namespace| {
-        controller::rights(namespace).and(jump::rights(namespace)).and(roadstead_fleet::rights(namespace))
-    },
+    // The jump host's are apart, since it may have an account of its own.
+    rights: |namespace| controller::rights(namespace).and(roadstead_fleet::rights(namespace)),
     viewers: || {
         [Resource::of::<Bastion>(), Resource::of::<BastionConnection>(), Resource::of::<BastionPolicy>()]
             .iter()
@@ -240,7 +239,7 @@ async fn extension_options(process: &Process) -> Result<extension::Options> {
     let Some(kubeconfig) = kubeconfig.filter(|_| !settings.bastion_extension_types.is_empty()) else {
         bail!(UserError::new("an extension needs `--bastion-extension-types` and `--garden-kubeconfig`"));
     };
-    let options = ClientOptions { cluster: "garden".to_owned(), ..process.settings.clusters.client_options() };
+    let options = ClientOptions { cluster: "garden".to_owned(), ..process.settings.client_options() };
     let garden = Connection::infer(Some(&kubeconfig), None, options).await;
     Ok(extension::Options {
         types: settings.bastion_extension_types.clone(),
@@ -259,7 +258,7 @@ async fn start_jump_host(process: &Process, key: HostKey, mode: Mode) -> Result<
         watches: process.watches.clone(),
         health: process.health.clone(),
         metrics: process.metrics.clone(),
-        shutdown: process.shutdown.clone(),
+        shutdown: process.shutdown.serving(),
     };
     let options = jump::Options {
         is_extension: mode == Mode::Extension,

@@ -1,18 +1,23 @@
 //! The long-running process: wires the components to the hub, and stops them in good order.
 
 mod callbacks;
+mod leader;
+mod observing;
 mod process;
 pub mod settings;
 
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
+use axum::Router;
 use roadstead_runtime::{
     Certificates, Connection, Election, ElectionOptions, Fence, Health, Leadership, Metrics, ObjectKey, Registration,
     Rights, Shutdown, logging, serve_http,
 };
 
 pub use self::callbacks::Running;
+use self::leader::LeaderGauge;
+pub use self::observing::observer_rights;
 pub use self::process::Process;
 pub use self::settings::Settings;
 use self::settings::is_in_pod;
@@ -35,21 +40,31 @@ pub fn rights(components: &[Component], namespace: &str) -> Rights {
 
 /// Runs until a signal, or until the Lease is lost.
 pub async fn run(settings: Settings) -> Result<()> {
-    host(settings, start).await
+    if settings.observe { observing::run(settings).await } else { host(settings, start).await }
 }
 
 /// Like [`run`], with whatever `start` starts in place of the components.
 pub async fn host<T>(settings: Settings, start: impl AsyncFnOnce(&Process) -> Result<T>) -> Result<()> {
+    host_with(settings, Router::new(), start).await
+}
+
+/// `reports` are served beside the metrics.
+async fn host_with<T>(
+    settings: Settings,
+    reports: Router,
+    start: impl AsyncFnOnce(&Process) -> Result<T>,
+) -> Result<()> {
     // russh warns in a client's own words, unquoted, which could pass for audit records.
     let levels = format!("russh=off,{}", settings.log_level);
     logging::init(&levels, settings.log_format).context(UserError::new("cannot start logging"))?;
     let (shutdown, health, metrics) = (Shutdown::on_signals()?, Health::new(), Metrics::new(VERSION));
     let starting = health.hold("start-up");
     let (for_health, for_metrics) = (settings.listeners.health_listen, settings.listeners.metrics_listen);
+    let reports = reports.merge(metrics.router());
     let listeners = if for_health == for_metrics && for_health.port() != 0 {
-        vec![("health", for_health, health.router(&shutdown).merge(metrics.router()))]
+        vec![("health", for_health, health.router(&shutdown).merge(reports))]
     } else {
-        vec![("health", for_health, health.router(&shutdown)), ("metrics", for_metrics, metrics.router())]
+        vec![("health", for_health, health.router(&shutdown)), ("metrics", for_metrics, reports)]
     };
     for (listener, address, router) in listeners {
         let address = serve_http(address, router, &shutdown).await.with_context(|| cannot_listen(listener))?;
@@ -59,9 +74,16 @@ pub async fn host<T>(settings: Settings, start: impl AsyncFnOnce(&Process) -> Re
     let hub = connect(&settings).await?;
     let namespace = settings.namespace.clone().unwrap_or_else(|| hub.default_namespace().to_owned());
     tracing::info!(version = VERSION, hub = hub.config().cluster_url.host(), namespace, "starting");
-    let stands = settings.clusters.leader_elect && !only_serves(&settings);
-    let election = stands.then(|| election(&settings, &namespace)).transpose()?;
-    let fence = election.as_ref().map_or_else(Fence::always, Election::fence);
+    let may_lead = !settings.observe && !only_serves(&settings);
+    let election = (may_lead && settings.clusters.leader_elect).then(|| election(&settings, &namespace)).transpose()?;
+    let fence = match &election {
+        Some(election) => election.fence(),
+        None if settings.observe => Fence::closed(),
+        None => Fence::always(),
+    };
+    if may_lead {
+        metrics.register_collector(Box::new(LeaderGauge(fence.clone())));
+    }
     let process = Process::new(settings, namespace, hub, fence, (health, metrics, shutdown));
 
     // Only a process that has started stands for election, so that one which cannot start holds up no other.
@@ -86,11 +108,13 @@ async fn serve(process: &Process, leadership: Option<Leadership>) -> Result<()> 
         }
     }
     tracing::info!("draining");
-    if !process.shutdown.drain(DRAIN_DEADLINE).await {
+    let hand_over = async {
+        if let Some(leadership) = leadership {
+            leadership.release().await;
+        }
+    };
+    if !process.shutdown.drain_and(DRAIN_DEADLINE, hand_over).await {
         tracing::warn!("some work was still under way after {DRAIN_DEADLINE:?}; the next leader picks it up");
-    }
-    if let Some(leadership) = leadership {
-        leadership.release().await;
     }
     Ok(())
 }
@@ -101,7 +125,7 @@ pub fn cannot_listen(listener: &str) -> UserError {
 }
 
 async fn connect(settings: &Settings) -> Result<Connection> {
-    let options = || settings.clusters.client_options();
+    let options = || settings.client_options();
     let hub = Connection::infer(settings.kubeconfig.as_deref(), settings.context.as_deref(), options()).await;
     let hub = match (hub, &settings.clusters.server) {
         (Ok(hub), Some(server)) => hub.redirected(server, options()).await,

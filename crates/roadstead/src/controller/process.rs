@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context as _, Result};
 use roadstead_access::{Authority, Authors, Reviewer, Seal, whoami};
 use roadstead_fleet::{Fleet, FleetOptions, ProbeTiming};
+use roadstead_ledger::observing::Observing;
 use roadstead_ledger::{Ledger, LedgerOptions};
 use roadstead_runtime::{Connection, Events, Fence, Health, Metrics, Shutdown, Trust, Watches, host_name};
 use tokio::sync::OnceCell;
@@ -80,7 +81,12 @@ impl Process {
     pub async fn ledger(&self) -> Result<Arc<Ledger>> {
         let start = async || {
             let (fleet, seal) = (self.fleet().await?, self.authority().await?.map(|authority| authority.seal));
-            Ok(Ledger::start(fleet, self.events.clone(), &self.metrics, &self.shutdown, self.ledger_options(seal)))
+            let mut options = self.ledger_options(seal);
+            if self.settings.observe {
+                let observing = Observing::discover(&self.hub).await;
+                options.observing = Some(observing.context("cannot ask whether the hub serves Kueue's kinds")?);
+            }
+            Ok(Ledger::start(fleet, self.events.clone(), &self.metrics, &self.shutdown, options))
         };
         self.ledger.get_or_try_init(start).await.cloned()
     }
@@ -114,7 +120,7 @@ impl Process {
     fn fleet_options(&self) -> FleetOptions {
         let (clusters, usual) = (&self.settings.clusters, ProbeTiming::default());
         FleetOptions {
-            client: clusters.client_options(),
+            client: self.settings.client_options(),
             static_members: clusters.agents.clone(),
             members_only: !clusters.agents.is_empty(),
             probe: ProbeTiming {

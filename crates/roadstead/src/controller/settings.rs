@@ -19,6 +19,11 @@ pub struct Settings {
     /// The components to run [default: all]
     #[arg(long, env = "ROADSTEAD_COMPONENTS", value_name = "LIST", value_delimiter = ',')]
     pub components: Vec<Component>,
+    /// Write nothing, and report what the queue would do with the jobs that Kueue or MCAD runs
+    #[arg(long, env = "ROADSTEAD_OBSERVE", value_name = "BOOL", default_value = "false")]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    pub observe: bool,
     /// The hub's kubeconfig [default: KUBECONFIG, ~/.kube/config, or the pod's account]
     #[arg(long, env = "ROADSTEAD_KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -61,7 +66,7 @@ pub struct Listeners {
     /// For /healthz and /readyz
     #[arg(long, env = "ROADSTEAD_HEALTH_LISTEN", value_name = "ADDRESS", default_value = ":8081", value_parser = address)]
     pub health_listen: SocketAddr,
-    /// For /metrics
+    /// For /metrics, and with `--observe` for /decisions
     #[arg(long, env = "ROADSTEAD_METRICS_LISTEN", value_name = "ADDRESS", default_value = ":8080", value_parser = address)]
     pub metrics_listen: SocketAddr,
     /// For the console and the labs API
@@ -120,11 +125,14 @@ pub struct Clusters {
     pub agents: Vec<StaticMember>,
 }
 
-impl Clusters {
+impl Settings {
+    /// For the connection to every cluster.
     pub fn client_options(&self) -> ClientOptions {
-        let burst = self.burst.or(NonZeroU32::new((2.0 * self.qps) as u32)).unwrap_or(NonZeroU32::MIN);
+        let Clusters { qps, burst, .. } = self.clusters;
+        let burst = burst.or(NonZeroU32::new((2.0 * qps) as u32)).unwrap_or(NonZeroU32::MIN);
         ClientOptions {
-            rate_limit: (self.qps > 0.0).then_some(RateLimit { qps: self.qps, burst }),
+            rate_limit: (qps > 0.0).then_some(RateLimit { qps, burst }),
+            is_read_only: self.observe,
             ..Default::default()
         }
     }
@@ -178,7 +186,7 @@ mod tests {
             (settings.webhooks, settings.queue.fair_sharing, settings.clusters.leader_elect),
             (false, true, false)
         );
-        assert_eq!(settings.clusters.client_options().rate_limit.unwrap().burst.get(), 100);
+        assert_eq!(settings.client_options().rate_limit.unwrap().burst.get(), 100);
     }
 
     #[test]
