@@ -1,5 +1,6 @@
 //! The real binary: first with no cluster, then against an API server where no controller runs.
 
+mod completions;
 mod lab;
 mod offline;
 mod on_a_hub;
