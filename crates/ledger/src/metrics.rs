@@ -60,7 +60,7 @@ fn encode_queues(ledger: &Ledger, encoder: &mut DescriptorEncoder<'_>) -> fmt::R
     };
     gauge(encoder, "queue_quota_nominal", "The quota that the queue owns.", quota(|it| it.nominal))?;
     gauge(encoder, "queue_quota_used", "What the queue's admitted jobs hold.", quota(|it| it.used))?;
-    gauge(encoder, "queue_quota_borrowed", "The part of that which is borrowed.", quota(|it| it.borrowed))
+    gauge(encoder, "queue_quota_borrowed", "What the queue uses beyond its own.", quota(|it| it.borrowed))
 }
 
 fn encode_clusters(ledger: &Ledger, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
@@ -83,7 +83,7 @@ fn encode_clusters(ledger: &Ledger, encoder: &mut DescriptorEncoder<'_>) -> fmt:
         })
     };
     gauge(encoder, "cluster_capacity", "What the usable nodes offer.", amounts(|it| &it.capacity))?;
-    gauge(encoder, "cluster_used", "What all pods take of that, planned ones included.", amounts(|it| &it.used))?;
+    gauge(encoder, "cluster_used", "What all pods request, planned ones included.", amounts(|it| &it.used))?;
     gauge(encoder, "cluster_admitted", "What the jobs admitted there request.", amounts(|it| &it.admitted))
 }
 

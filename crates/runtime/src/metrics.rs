@@ -11,8 +11,8 @@ use nix::sys::{
 use parking_lot::RwLock;
 use prometheus_client::{
     collector::Collector,
-    encoding::{DescriptorEncoder, EncodeMetric, text},
-    metrics::{counter::ConstCounter, gauge::ConstGauge, info::Info},
+    encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, text},
+    metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge, info::Info},
     registry::{Metric, Registry},
 };
 
@@ -39,12 +39,12 @@ impl Metrics {
 
     /// Adds a metric. Its name gains the prefix `roadstead_`, and a counter's the suffix `_total`.
     pub fn register(&self, name: &str, help: &str, metric: impl Metric) {
-        self.0.write().register(format!("roadstead_{name}"), help, metric);
+        self.register_verbatim(&format!("roadstead_{name}"), help, metric);
     }
 
     /// Adds a metric under exactly this name, for dashboards that were made for a program that we replace.
     pub fn register_verbatim(&self, name: &str, help: &str, metric: impl Metric) {
-        self.0.write().register(name, help, metric);
+        self.0.write().register(name, help, Described(metric));
     }
 
     /// Adds metrics that are worked out at each scrape. Their names gain the prefix `roadstead_`.
@@ -63,6 +63,20 @@ impl Metrics {
             }
         };
         Router::new().route("/metrics", get(scrape))
+    }
+}
+
+/// A metric that is described before its first sample too, so that a scrape names all that a process can report.
+#[derive(Debug)]
+struct Described<M>(M);
+
+impl<M: EncodeMetric> EncodeMetric for Described<M> {
+    fn encode(&self, encoder: MetricEncoder) -> fmt::Result {
+        self.0.encode(encoder)
+    }
+
+    fn metric_type(&self) -> MetricType {
+        self.0.metric_type()
     }
 }
 

@@ -20,15 +20,15 @@ type Reading = fn(&ScheduleStatus) -> Option<f64>;
 
 const GAUGES: [(&str, &str, Reading); 6] = [
     ("schedule_ready", "Whether the schedule's slots are claimed.", |status| holds(status, READY_CONDITION)),
-    ("schedule_healthy", "Whether its last run succeeded.", |status| holds(status, HEALTHY_CONDITION)),
-    ("schedule_active_runs", "Its runs that are unfinished.", |status| Some(status.active.into())),
-    ("schedule_next_time_seconds", "When its next slot is due.", |status| {
+    ("schedule_healthy", "Whether the last run succeeded.", |status| holds(status, HEALTHY_CONDITION)),
+    ("schedule_active_runs", "Runs that are unfinished.", |status| Some(status.active.into())),
+    ("schedule_next_time_seconds", "When the next slot is due.", |status| {
         Some(status.next_time.as_ref()?.0.as_second() as f64)
     }),
     ("schedule_last_success_time_seconds", "When a run last succeeded, or 0.", |status| {
         Some(status.last_success_time.as_ref().map_or(0.0, |time| time.0.as_second() as f64))
     }),
-    ("schedule_last_success_duration_seconds", "How long that run took.", |status| {
+    ("schedule_last_success_duration_seconds", "How long the last successful run took.", |status| {
         Some(duration::parse(status.last_success_duration.as_ref()?).ok()?.as_secs_f64())
     }),
 ];
@@ -75,7 +75,7 @@ impl Collector for Statuses {
                 family.encode_family(&labels)?.encode_gauge(&value)?;
             }
         }
-        let help = "Its slots that had no run.";
+        let help = "Slots that had no run.";
         let mut family = encoder.encode_descriptor("schedule_missed_slots", help, None, MetricType::Counter)?;
         each().try_for_each(|(labels, status)| {
             family.encode_family(&labels)?.encode_counter::<[(&str, &str); 0], _, u64>(&status.missed, None)

@@ -107,7 +107,7 @@ impl Context {
         self.metrics.register("bastion_workers", "Workers that the bastion controller runs", running.clone());
         let by_controller = Family::<[(&str, &str); 1], Gauge>::default();
         let under_gardeners_name = by_controller.get_or_create(&[("controller", "bastion")]).clone();
-        self.metrics.register_verbatim("garden_cm_worker_amount", "The same, under Gardener's name", by_controller);
+        self.metrics.register_verbatim("garden_cm_worker_amount", "Workers, under Gardener's name", by_controller);
         let show = move |workers: usize| {
             for gauge in [&running, &under_gardeners_name] {
                 gauge.set(workers as i64);
