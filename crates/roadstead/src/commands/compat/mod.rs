@@ -42,6 +42,19 @@ pub enum Command {
     PgoScheduler(pgo_scheduler::Args),
 }
 
+#[cfg(test)]
+impl Command {
+    /// Reads the flags that clap passes through, and runs nothing.
+    pub fn check(&self) -> Result<(), clap::Error> {
+        match self {
+            Self::Admiralty { flags } => admiralty::settings(flags).map(drop),
+            Self::Gargantua { flags } => gargantua::plan(flags).map(drop),
+            Self::Mcad { flags } => mcad::settings(flags).map(drop),
+            Self::GardenerBastion(_) | Self::PgoScheduler(_) => Ok(()),
+        }
+    }
+}
+
 pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Admiralty { flags } => run_as("admiralty", admiralty::settings(&flags), controller::run).await,
