@@ -20,7 +20,7 @@ use crate::{furnish, hold, storage_rights, workload_rights};
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
 
 /// What the hub may do in a member, before an administrator adds kinds.
-fn member_rights(creates_namespaces: bool) -> Rights {
+pub fn member_rights(creates_namespaces: bool) -> Rights {
     Rights::new()
         .allow_group("", &["nodes", "namespaces", "resourcequotas", "events"], Rights::READ)
         // Some clusters ask for this before an object may hold up its owner's deletion.

@@ -22,6 +22,7 @@ use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use self::account::Account;
+pub use self::account::member_rights;
 pub use self::shell::{ShellAccess, add_shell};
 use crate::{IDENTITY_KEY, identify, version};
 
