@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, timeout_at},
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 /// The request to stop, and the tasks that must finish before the process does. Clones share both.
@@ -12,6 +15,8 @@ pub struct Shutdown {
     requested: CancellationToken,
     drained: CancellationToken,
     tasks: TaskTracker,
+    /// The tasks of [`serving`](Self::serving).
+    servers: TaskTracker,
 }
 
 impl Shutdown {
@@ -40,6 +45,11 @@ impl Shutdown {
             std::process::exit(128 + next_signal().await.as_raw_value());
         });
         Ok(shutdown)
+    }
+
+    /// The same shutdown, for tasks that only serve callers. They need no Lease, so a standby does not wait for them.
+    pub fn serving(&self) -> Self {
+        Self { tasks: self.servers.clone(), ..self.clone() }
     }
 
     /// Asks everything to stop.
@@ -74,11 +84,25 @@ impl Shutdown {
 
     /// Asks everything to stop, and waits for the spawned tasks. Returns whether they all ended within `deadline`.
     pub async fn drain(&self, deadline: Duration) -> bool {
+        self.drain_and(deadline, async {}).await
+    }
+
+    /// Like [`drain`](Self::drain), and runs `hand_over` once only tasks that are [`serving`](Self::serving) are left.
+    pub async fn drain_and(&self, deadline: Duration, hand_over: impl Future<Output = ()>) -> bool {
         self.request();
-        self.tasks.close();
-        let drained = tokio::time::timeout(deadline, self.tasks.wait()).await.is_ok();
+        let end = Instant::now() + deadline;
+        let wait = async |tasks: &TaskTracker| {
+            tasks.close();
+            timeout_at(end, tasks.wait()).await.is_ok()
+        };
+        let writers_ended = wait(&self.tasks).await;
+        hand_over.await;
+        let drained = wait(&self.servers).await && writers_ended;
         if !drained {
-            tracing::warn!(tasks = self.tasks.len(), "some tasks did not stop within {deadline:?}");
+            tracing::warn!(
+                tasks = self.tasks.len() + self.servers.len(),
+                "some tasks did not stop within {deadline:?}"
+            );
         }
         self.drained.cancel();
         drained
@@ -93,6 +117,16 @@ impl Shutdown {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_hand_over_waits_for_writers_but_not_for_servers() {
+        let (shutdown, start) = (Shutdown::new(), Instant::now());
+        shutdown.spawn(tokio::time::sleep(Duration::from_secs(1)));
+        shutdown.serving().spawn(tokio::time::sleep(Duration::from_secs(3)));
+        let mut handed_over = None;
+        assert!(shutdown.drain_and(Duration::from_secs(5), async { handed_over = Some(start.elapsed()) }).await);
+        assert_eq!((handed_over, start.elapsed()), (Some(Duration::from_secs(1)), Duration::from_secs(3)));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn draining_waits_for_tasks_up_to_the_deadline() {

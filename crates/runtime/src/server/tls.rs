@@ -75,7 +75,7 @@ impl TlsServer {
             stopping.requested().await;
             tokio::time::sleep(options.linger).await;
         };
-        shutdown.spawn(accept(self.listener, stop, move |socket, watcher| {
+        shutdown.serving().spawn(accept(self.listener, stop, move |socket, watcher| {
             let (handshake, router) = (acceptor.accept(socket), router.clone());
             async move {
                 match tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await {
