@@ -77,8 +77,13 @@ impl Index {
 
     /// One page of the list taken at `version`.
     pub(super) fn listed(&mut self, objects: &[Raw], version: u64) {
-        if version < self.position {
-            // The cluster was restored from a backup, so the versions we hold belong to another history.
+        let has_gone_back = |object: &Raw| {
+            let (listed, known) = (ordinal(object.resource_version()), self.known.get(object.key()));
+            known.is_some_and(|known| 0 < listed && listed < known.version && known.version <= version)
+        };
+        if version < self.position || objects.iter().any(has_gone_back) {
+            // The cluster was restored from a backup, so the versions we hold belong to another history. It may have
+            // counted past them since, or have been told to.
             self.position = 0;
             self.unconfirmed.clear();
             self.known.values_mut().for_each(|known| known.version = 0);

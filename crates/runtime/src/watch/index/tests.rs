@@ -87,6 +87,13 @@ fn a_cluster_restored_from_a_backup_is_believed() {
 }
 
 #[test]
+fn so_is_one_that_has_since_counted_past_our_position() {
+    let (mut index, log) = synced_on(&[object("a", 1, 80), object("b", 2, 90)], 100);
+    list(&mut index, &[object("a", 1, 10)], 1_000_000);
+    assert_eq!(log.take(), "a@10 -b");
+}
+
+#[test]
 fn a_subscriber_that_panics_harms_no_other() {
     struct Panics;
     impl Subscriber for Panics {
