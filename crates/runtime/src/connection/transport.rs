@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, header::USER_AGENT};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header::USER_AGENT};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper_util::{
     client::{
@@ -27,7 +27,7 @@ use hyper_util::{
 };
 use kube::client::{AuthError, ConfigExt as _};
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use prometheus_client::{
     encoding::EncodeLabelSet,
     metrics::{counter::Counter, family::Family},
@@ -41,6 +41,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 /// A credential plugin is not run again sooner than this, however many calls are turned away.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(10);
+/// How long an API server that was unreachable may still be starting, and how often it is asked whether it is.
+const LONGEST_START: Duration = Duration::from_secs(30);
+const START_POLL: Duration = Duration::from_millis(250);
 
 /// Every request sent by this process.
 pub(crate) static REQUESTS: LazyLock<Family<RequestLabels, Counter>> = LazyLock::new(Family::default);
@@ -60,6 +63,8 @@ pub(super) struct Transport {
     stack: RwLock<Stack>,
     /// When the credential plugin last ran because of a 401.
     renewed: tokio::sync::Mutex<Option<Instant>>,
+    /// When a request last failed to reach the API server.
+    away: Mutex<Option<Instant>>,
 }
 
 impl Transport {
@@ -69,14 +74,46 @@ impl Transport {
         // The API server takes the part before the slash as the default field manager.
         config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("roadstead/", env!("CARGO_PKG_VERSION")))));
         let config = Arc::new(config);
-        Ok(Self { stack: RwLock::new(build(config.clone()).await?), config, renewed: tokio::sync::Mutex::default() })
+        let (renewed, away) = Default::default();
+        Ok(Self { stack: RwLock::new(build(config.clone()).await?), config, renewed, away })
     }
 
     pub(super) fn config(&self) -> &kube::Config {
         &self.config
     }
 
+    /// An API server that is starting forbids everything until it has read its roles, and callers take a 403 as final.
+    /// So soon after an outage, one is believed only from a server that has said that it is ready.
     pub(super) async fn send(
+        &self,
+        cluster: &str,
+        request: &Request<Bytes>,
+        fence: Option<&Fence>,
+    ) -> Result<Response<Incoming>, ApiError> {
+        let mut is_ready = false;
+        loop {
+            let response = self.send_once(cluster, request, fence).await?;
+            if response.status() != StatusCode::FORBIDDEN || is_ready || !self.may_be_starting() {
+                return Ok(response);
+            }
+            is_ready = self.is_ready(cluster).await?;
+            if !is_ready {
+                tokio::time::sleep(START_POLL).await;
+            }
+        }
+    }
+
+    fn may_be_starting(&self) -> bool {
+        self.away.lock().is_some_and(|at| at.elapsed() < LONGEST_START)
+    }
+
+    async fn is_ready(&self, cluster: &str) -> Result<bool, ApiError> {
+        let mut probe = Request::new(Bytes::new());
+        *probe.uri_mut() = Uri::from_static("/readyz");
+        Ok(self.send_once(cluster, &probe, None).await?.status().is_success())
+    }
+
+    async fn send_once(
         &self,
         cluster: &str,
         request: &Request<Bytes>,
@@ -94,7 +131,10 @@ impl Transport {
                 Ok(response)
             }
             Err(_) if fenced_out() => Err(ApiError::Fenced),
-            Err(error) => Err(ApiError::unreachable(&*error)),
+            Err(error) => {
+                *self.away.lock() = Some(Instant::now());
+                Err(ApiError::unreachable(&*error))
+            }
         }
     }
 
