@@ -1,0 +1,49 @@
+//! Schedules that may miss no slot. Their runs are soon pruned, which frees the names that would stop a double.
+//!
+//! Each is suspended after a few slots. One that went on could outrun a slow machine, and would then rightly miss some.
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use jiff::Timestamp;
+use roadstead_e2e::{Object, manifest};
+use serde_json::json;
+
+use super::{Soak, persist, remove, submit, until};
+
+const QUEUE: &str = "calendar";
+
+pub async fn prepare(soak: &Soak<'_>, scale: u32) -> Result<()> {
+    submit(soak.scene.hub(), manifest::cluster_queue(QUEUE, scale)).await?;
+    submit(soak.scene.hub(), manifest::local_queue(QUEUE, QUEUE).in_namespace(&soak.scene.namespace)).await.map(drop)
+}
+
+/// Its Jobs either end at once, or run a pod through the queue.
+pub async fn run_for_a_while(soak: &Soak<'_>, name: &str, random: &mut Rng) -> Result<()> {
+    let (scene, hub) = (soak.scene, soak.scene.hub());
+    let (period, slots, completions, queue) = if random.bool() { (2, 6, 0, None) } else { (4, 3, 1, Some(QUEUE)) };
+    let job = scene.plain_job(name).runs("true").spec(json!({"completions": completions}));
+    let schedule = manifest::object("roadstead.dev/v1alpha1", "Schedule", name).spec(json!({
+        "schedule": format!("@every {period}s"),
+        "catchUp": "All",
+        "overlap": "Queue",
+        "history": {"succeeded": 1},
+        "queueName": queue,
+        "target": {"job": {"spec": job["spec"]}},
+    }));
+    let schedule = submit(hub, schedule.in_namespace(&scene.namespace)).await?;
+
+    let origin = second(&schedule, "/metadata/creationTimestamp")?;
+    let has_passed = |it: &Object| second(it, "/status/cursor/time").is_ok_and(|at| at >= origin + slots * period);
+    let cursor = second(&until(hub, &schedule, "has claimed its slots", has_passed).await?, "/status/cursor/time")?;
+    soak.checker.expect_slots(name, (1..).map(|slot| origin + slot * period).take_while(|time| *time <= cursor));
+
+    persist("it is suspended", async || hub.patch(&schedule, json!({"spec": {"suspend": true}})).await).await?;
+    let is_idle = |it: &Object| it.has_condition("Ready", "Suspended") && it.count("/status/active") == 0;
+    let idle = until(hub, &schedule, "has finished its runs", is_idle).await?;
+    ensure!(idle.count("/status/missed") == 0 && idle.is("Healthy"), "{idle} has {}", idle.summary());
+    remove(hub, &schedule).await
+}
+
+fn second(object: &Object, pointer: &str) -> Result<i64> {
+    Ok(object.text(pointer).parse::<Timestamp>()?.as_second())
+}
