@@ -1,4 +1,4 @@
-//! Serves Kueue's objects at v1beta1 too, which clients still ask for, for as long as there is a webhook to convert them.
+//! Serves Kueue's objects at v1beta1 too, which clients still ask for, while there is a webhook to convert them.
 
 use anyhow::{Context as _, Result};
 use axum::Json;
@@ -6,13 +6,18 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::WebhookC
 use kube::core::Status;
 use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionReview};
 use roadstead_api::kueue;
-use roadstead_api::names::{self, PART_OF_VALUE};
-use roadstead_runtime::{Connection, ObjectKey, Resource, Rights};
-use serde::Deserialize as _;
+use roadstead_api::names::{PART_OF_LABEL, PART_OF_VALUE};
+use roadstead_runtime::{ApiError, Connection, ObjectKey, Resource, Rights};
 use serde_json::{Value, json};
 
 /// The route of the conversion webhook.
 pub const CONVERSION_PATH: &str = "/convert";
+
+const V1BETA1: &str = "v1beta1";
+const V1BETA2: &str = "v1beta2";
+
+/// Replicas that start together write the same definitions.
+const ATTEMPTS: u32 = 5;
 
 pub(super) async fn convert(Json(review): Json<ConversionReview>) -> Json<ConversionReview> {
     let refusal = |message: String| Status::failure(&message, "ConversionFailed");
@@ -37,29 +42,79 @@ pub(super) async fn convert(Json(review): Json<ConversionReview>) -> Json<Conver
 ///
 /// Objects are stored and watched as v1beta2, so only those who ask for v1beta1 depend on the webhook being up.
 pub async fn serve_v1beta1(hub: &Connection, webhook: Option<&Value>) -> Result<()> {
-    let config = webhook.map(WebhookClientConfig::deserialize).transpose()?;
-    let resource = Resource::CUSTOM_RESOURCE_DEFINITIONS;
-    for wanted in config.as_ref().map_or_else(kueue::crds, kueue::crds_with_conversion) {
-        let key = ObjectKey::cluster(wanted.metadata.name.unwrap_or_default());
-        let Some(raw) = hub.get_opt(&resource, &key).await? else { continue };
-        let installed: Value = raw.parse()?;
-        let (conversion, versions) = (&installed["spec"]["conversion"], installed["spec"]["versions"].as_array());
-        let is_as_wanted = conversion["webhook"]["clientConfig"] == json!(webhook)
-            && versions.is_some_and(|versions| versions.len() == wanted.spec.versions.len());
-        if is_as_wanted || installed["metadata"]["labels"][names::PART_OF_LABEL] != PART_OF_VALUE {
-            continue;
-        }
-        let conversion = wanted.spec.conversion.map_or_else(|| json!({"strategy": "None"}), |it| json!(it));
-        let patch = json!([
-            {"op": "test", "path": "/metadata/uid", "value": raw.uid()},
-            {"op": "add", "path": "/spec/versions", "value": wanted.spec.versions},
-            {"op": "add", "path": "/spec/conversion", "value": conversion},
-        ]);
-        hub.json_patch(&resource, &key, patch)
-            .await
-            .with_context(|| format!("cannot update the definition of {key}"))?;
+    for name in kueue::crds().into_iter().filter_map(|definition| definition.metadata.name) {
+        let key = ObjectKey::cluster(name);
+        update(hub, &key, webhook).await.with_context(|| format!("cannot update the definition of {key}"))?;
     }
     Ok(())
+}
+
+async fn update(hub: &Connection, key: &ObjectKey, webhook: Option<&Value>) -> Result<(), ApiError> {
+    let (resource, mut attempts) = (Resource::CUSTOM_RESOURCE_DEFINITIONS, 1..ATTEMPTS);
+    loop {
+        let Some(installed) = hub.get_opt(&resource, key).await? else { return Ok(()) };
+        let Some(mut patch) = conversion_patch(&installed.parse()?, webhook) else { return Ok(()) };
+        patch["metadata"] = json!({"resourceVersion": installed.resource_version()});
+        match hub.merge_patch(&resource, key, patch).await {
+            Err(error) if error.is_conflict() && attempts.next().is_some() => {}
+            written => return written.map(drop),
+        }
+    }
+}
+
+/// The merge patch by which [`serve_v1beta1`] changes one definition, if it does.
+///
+/// The definition may be a later release's, as it is after a rollback. So no schema that is installed is replaced.
+pub fn conversion_patch(installed: &Value, webhook: Option<&Value>) -> Option<Value> {
+    if installed["metadata"]["labels"][PART_OF_LABEL] != PART_OF_VALUE {
+        return None;
+    }
+    let before = installed["spec"]["versions"].as_array()?;
+    let (mut versions, current) = (before.clone(), version(installed, V1BETA2)?);
+    let conversion = match webhook {
+        None => {
+            versions.retain(|version| version["name"] != V1BETA1);
+            json!({"strategy": "None", "webhook": null})
+        }
+        Some(webhook) => {
+            if version(installed, V1BETA1).is_none() {
+                versions.push(v1beta1_beside(current, installed["metadata"]["name"].as_str()?)?);
+            }
+            let config = json!({"caBundle": webhook["caBundle"], "service": webhook["service"], "url": webhook["url"]});
+            json!({"strategy": "Webhook", "webhook": {"clientConfig": config, "conversionReviewVersions": ["v1"]}})
+        }
+    };
+    let is_as_wanted =
+        versions == *before && installed["spec"]["conversion"]["webhook"]["clientConfig"] == json!(webhook);
+    (!is_as_wanted).then(|| json!({"spec": {"versions": versions, "conversion": conversion}}))
+}
+
+fn version<'a>(definition: &'a Value, name: &str) -> Option<&'a Value> {
+    definition["spec"]["versions"].as_array()?.iter().find(|version| version["name"] == name)
+}
+
+/// Our v1beta1, with the fields that the installed v1beta2 has gained since, which a write at v1beta1 would else drop.
+fn v1beta1_beside(installed: &Value, name: &str) -> Option<Value> {
+    const SCHEMA: &str = "/schema/openAPIV3Schema";
+    let definitions = kueue::crds_with_conversion(&WebhookClientConfig::default());
+    let ours = json!(definitions.iter().find(|definition| definition.metadata.name.as_deref() == Some(name))?);
+    let mut old = version(&ours, V1BETA1)?.clone();
+    add_new_fields(old.pointer_mut(SCHEMA)?, version(&ours, V1BETA2)?.pointer(SCHEMA)?, installed.pointer(SCHEMA)?);
+    Some(old)
+}
+
+/// Adds to `schema` the fields that `installed` has and `known` lacks.
+fn add_new_fields(schema: &mut Value, known: &Value, installed: &Value) {
+    if let Some(items) = schema.get_mut("items") {
+        add_new_fields(items, &known["items"], &installed["items"]);
+    }
+    let Some(Value::Object(fields)) = schema.get_mut("properties") else { return };
+    for (name, installed) in installed["properties"].as_object().into_iter().flatten() {
+        match known["properties"].get(name) {
+            None => drop(fields.insert(name.clone(), installed.clone())),
+            Some(known) => fields.get_mut(name).into_iter().for_each(|field| add_new_fields(field, known, installed)),
+        }
+    }
 }
 
 /// What [`serve_v1beta1`] needs.
@@ -68,4 +123,60 @@ pub fn conversion_rights() -> Rights {
     names.fold(Rights::new(), |rights, name| {
         rights.allow_named(&Resource::CUSTOM_RESOURCE_DEFINITIONS, &name, &["get", "patch"])
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIELDS: &str = "/schema/openAPIV3Schema/properties/spec/properties";
+
+    fn patched(installed: &Value, webhook: Option<&Value>) -> Value {
+        let mut definition = installed.clone();
+        json_patch::merge(&mut definition, &conversion_patch(installed, webhook).unwrap());
+        assert_eq!(conversion_patch(&definition, webhook), None, "a second look finds nothing to do");
+        definition
+    }
+
+    fn cluster_queues(definitions: Vec<roadstead_api::CustomResourceDefinition>) -> Value {
+        json!(definitions.iter().find(|definition| definition.spec.names.kind == "ClusterQueue"))
+    }
+
+    #[test]
+    fn v1beta1_comes_moves_and_goes() {
+        let (direct, service) = (json!({"url": "https://a"}), json!({"service": {"namespace": "n", "name": "s"}}));
+        let served = |webhook: &Value| {
+            cluster_queues(kueue::crds_with_conversion(&serde_json::from_value(webhook.clone()).unwrap()))
+        };
+        let plain = cluster_queues(kueue::crds());
+        assert_eq!(conversion_patch(&plain, None), None);
+        assert_eq!(patched(&plain, Some(&direct)), served(&direct));
+        assert_eq!(patched(&served(&direct), Some(&service)), served(&service));
+        let withdrawn = patched(&served(&service), None);
+        assert_eq!(withdrawn["spec"]["versions"], plain["spec"]["versions"]);
+        assert_eq!(withdrawn["spec"]["conversion"], json!({"strategy": "None"}));
+
+        let mut foreign = served(&direct);
+        foreign["metadata"]["labels"] = Value::Null;
+        assert_eq!((conversion_patch(&foreign, None), conversion_patch(&foreign, Some(&service))), (None, None));
+    }
+
+    #[test]
+    fn a_later_releases_fields_stay_in_both_versions() {
+        let mut later = cluster_queues(kueue::crds());
+        let fields = later["spec"]["versions"][0].pointer_mut(FIELDS).unwrap();
+        fields["added"] = json!({"type": "string"});
+        fields["resourceGroups"]["items"]["properties"]["nested"] = json!({"type": "integer"});
+
+        let served = patched(&later, Some(&json!({"url": "https://a"})));
+        assert_eq!(version(&served, V1BETA2), version(&later, V1BETA2));
+        let old = version(&served, V1BETA1).unwrap().pointer(FIELDS).unwrap();
+        assert_eq!(old["added"]["type"], "string");
+        assert_eq!(old["resourceGroups"]["items"]["properties"]["nested"]["type"], "integer");
+        assert!(old["cohort"].is_object() && old["cohortName"].is_null(), "a renamed field is not a new one");
+
+        let moved = patched(&served, Some(&json!({"url": "https://b"})));
+        assert_eq!(moved["spec"]["versions"], served["spec"]["versions"]);
+        assert_eq!(patched(&moved, None)["spec"]["versions"], later["spec"]["versions"]);
+    }
 }
