@@ -84,6 +84,12 @@ pub(super) fn read(reader: &Reader, wrapper: Wrapper, contents: Result<Contents,
 }
 
 impl Components {
+    /// Its finalizers, with ours among them.
+    fn guarded(&self) -> Vec<String> {
+        let is_guarded = self.finalizers.iter().any(|name| name == names::APPWRAPPER_FINALIZER);
+        self.finalizers.iter().cloned().chain((!is_guarded).then(|| names::APPWRAPPER_FINALIZER.to_owned())).collect()
+    }
+
     fn report(&self, turn: &Turn<'_>) -> Report {
         Report::resume(&self.status, &self.components, turn.clock.now)
     }
@@ -188,16 +194,18 @@ impl Lifecycle for Components {
 
     fn admit(&self, turn: &Turn<'_>, admission: &mut Admission) -> Value {
         admission.items.clone_from(&self.items);
-        let mut finalizers = self.finalizers.clone();
-        if !finalizers.iter().any(|name| name == names::APPWRAPPER_FINALIZER) {
-            finalizers.push(names::APPWRAPPER_FINALIZER.to_owned());
-        }
         let is_suspended = self.is_suspended && turn.workload.stage == Stage::Direct;
-        json!({"metadata": {"finalizers": finalizers}, "spec": {"suspend": is_suspended}})
+        json!({"metadata": {"finalizers": self.guarded()}, "spec": {"suspend": is_suspended}})
     }
 
     async fn run(&self, attempt: &Attempt<'_>) -> Result<Option<Stop>> {
         let (turn, mut report) = (attempt.turn, self.report(attempt.turn));
+        let finalizers = self.guarded();
+        // An uninstall takes the finalizer off a wrapper that runs.
+        if finalizers != self.finalizers {
+            turn.patch(json!({"metadata": {"finalizers": finalizers}})).await?;
+            return Ok(None);
+        }
         match self.status.phase {
             Some(Phase::Failed) => {
                 let grace = self.tolerance.deletion_on_failure_grace;
