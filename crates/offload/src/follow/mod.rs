@@ -18,6 +18,7 @@ mod original;
 mod plan;
 mod records;
 mod site;
+pub mod undo;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
