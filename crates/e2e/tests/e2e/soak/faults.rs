@@ -60,7 +60,7 @@ impl<'a> Faults<'a> {
         let against_the_leader = async {
             self.line(AGAINST_THE_LEADER, random, began + length.unwrap_or_default() / 2).await?;
             let Some(length) = length else { return Ok(None) };
-            memory::record(self.soak.replicas, began + length).await.map(Some)
+            memory::record(self.soak.replicas, Instant::now() + length / 2).await.map(Some)
         };
         let others = self.line(OTHERS, for_others, began + length.unwrap_or_default());
         Ok(tokio::try_join!(against_the_leader, others)?.0)

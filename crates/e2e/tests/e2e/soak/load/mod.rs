@@ -12,7 +12,7 @@ use std::{cell::Cell, convert::Infallible, time::Duration};
 
 use anyhow::{Context as _, Result, bail};
 use fastrand::Rng;
-use futures::{FutureExt as _, future::try_join_all};
+use futures::{FutureExt as _, TryStreamExt as _, future::try_join_all, stream::FuturesUnordered};
 use roadstead_e2e::{Cluster, Object, Scene, labs, manifest, ssh::Key};
 use tokio::time::sleep;
 
@@ -93,8 +93,10 @@ impl<'a> Load<'a> {
         let clients = CLIENTS.iter().flat_map(|&(client, count)| (0..count * self.scale).map(move |_| client));
         let clients =
             clients.enumerate().map(|(number, client)| self.client(client, number, random.fork()).boxed_local());
+        // `try_join_all` of so many would hold back one client's failure until those before it had ended.
+        let clients = FuturesUnordered::from_iter(clients).try_collect::<()>();
         tokio::select! {
-            outcome = try_join_all(clients) => outcome.map(drop),
+            outcome = clients => outcome,
             never = self.count_slots() => match never {},
         }
     }

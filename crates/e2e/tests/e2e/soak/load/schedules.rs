@@ -38,9 +38,12 @@ pub async fn run_for_a_while(soak: &Soak<'_>, name: &str, random: &mut Rng) -> R
     soak.checker.expect_slots(name, (1..).map(|slot| origin + slot * period).take_while(|time| *time <= cursor));
 
     persist("it is suspended", async || hub.patch(&schedule, json!({"spec": {"suspend": true}})).await).await?;
-    let is_idle = |it: &Object| it.has_condition("Ready", "Suspended") && it.count("/status/active") == 0;
-    let idle = until(hub, &schedule, "has finished its runs", is_idle).await?;
-    ensure!(idle.count("/status/missed") == 0 && idle.is("Healthy"), "{idle} has {}", idle.summary());
+    let mut found = until(hub, &schedule, "says so", |it| it.has_condition("Ready", "Suspended")).await?;
+    // Runs go one at a time, so patience is for each.
+    while let active @ 1.. = found.count("/status/active") {
+        found = until(hub, &schedule, "has finished a run", |it| it.count("/status/active") < active).await?;
+    }
+    ensure!(found.count("/status/missed") == 0 && found.is("Healthy"), "{found} has {}", found.summary());
     remove(hub, &schedule).await
 }
 
