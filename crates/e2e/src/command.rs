@@ -7,8 +7,11 @@ use tokio::{process::Command, time::timeout};
 
 use crate::{Cluster, Object, PATIENCE};
 
-/// The `roadstead` binary of the same build as the running test or benchmark.
+/// The `roadstead` binary of the same build as the running test or benchmark, unless `ROADSTEAD_BINARY` names another.
 pub fn binary() -> Result<PathBuf> {
+    if let Some(path) = env::var_os("ROADSTEAD_BINARY") {
+        return Ok(path.into());
+    }
     let executable = env::current_exe()?;
     let mut candidates = executable.ancestors().skip(1).take(2).map(|folder| folder.join("roadstead"));
     candidates.find(|path| path.is_file()).context("`roadstead` is not built; run `cargo build -p roadstead` first")

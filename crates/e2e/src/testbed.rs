@@ -5,7 +5,7 @@
 
 use std::{
     fs, iter,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -54,6 +54,23 @@ impl Testbed {
 
     /// Like [`start`](Self::start) for a lone hub, but `adjust` has the last word on the sandbox.
     pub async fn start_with(adjust: impl FnOnce(Options) -> Options) -> Result<Arc<Self>> {
+        let mut testbed = Self::launch(adjust).await?;
+        let hub = &testbed.hub;
+        for command in [&["crds"][..], &["rbac", "-n", NAMESPACE]] {
+            hub.apply(Object::from_yaml(&hub.roadstead(command).await?)?).await?;
+        }
+        hub.create(manifest::object(KUEUE, "ResourceFlavor", ANY_FLAVOR)).await?;
+        testbed.account = testbed.as_account(NAMESPACE, "roadstead").await?;
+        Ok(Arc::new(testbed))
+    }
+
+    /// Like [`start_with`](Self::start_with), but nothing is installed, and [`account`](Self::account) is the
+    /// administrator.
+    pub async fn start_empty(adjust: impl FnOnce(Options) -> Options) -> Result<Arc<Self>> {
+        Self::launch(adjust).await.map(Arc::new)
+    }
+
+    async fn launch(adjust: impl FnOnce(Options) -> Options) -> Result<Self> {
         roadstead_runtime::install_crypto();
         let turn = SANDBOXES.acquire().await?;
         let folder = tempfile::Builder::new().prefix("roadstead-e2e-").tempdir()?;
@@ -67,13 +84,8 @@ impl Testbed {
 
         let connect = async |name: &str| Cluster::connect(name, &sandbox.direct_kubeconfig(name)?).await;
         let (hub, members) = (connect(HUB).await?, try_join_all(sandbox.members().map(connect)).await?);
-        for command in [&["crds"][..], &["rbac", "-n", NAMESPACE]] {
-            hub.apply(Object::from_yaml(&hub.roadstead(command).await?)?).await?;
-        }
-        hub.create(manifest::object(KUEUE, "ResourceFlavor", ANY_FLAVOR)).await?;
-        let account = as_account(&sandbox, &hub, folder.path(), NAMESPACE, "roadstead").await?;
         let (logs, scenes) = Default::default();
-        Ok(Arc::new(Self { sandbox, hub, members, account, folder, logs, scenes, _turn: turn }))
+        Ok(Self { sandbox, account: hub.clone(), hub, members, folder, logs, scenes, _turn: turn })
     }
 
     /// The hub, then the members.
@@ -106,7 +118,18 @@ impl Testbed {
 
     /// The hub as one of its ServiceAccounts, whose namespace is the context's.
     pub async fn as_account(&self, namespace: &str, name: &str) -> Result<Cluster> {
-        as_account(&self.sandbox, &self.hub, self.folder.path(), namespace, name).await
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
+        let request: Value =
+            self.hub.connection.post_json(&path, json!({"spec": {"expirationSeconds": 86_400}})).await?;
+
+        let administrator = fs::read_to_string(self.sandbox.cluster_kubeconfig(HUB)?)?;
+        let kubeconfig = Object::from_yaml(&administrator)?.pop().context("the hub's kubeconfig is empty")?;
+        let kubeconfig = kubeconfig
+            .with(json!({"users": [{"name": HUB, "user": {"token": request["status"]["token"]}}]}))
+            .with_at("/contexts/0/context", json!({"user": HUB, "namespace": namespace}));
+        let path = self.folder.path().join(format!("{namespace}.{name}.kubeconfig"));
+        fs::write(&path, kubeconfig.0.to_string())?;
+        Cluster::connect(HUB, &path).await
     }
 
     /// Writes a file that lasts as long as the testbed, and returns its path.
@@ -129,18 +152,4 @@ impl Testbed {
     fn log_path(&self, number: usize) -> PathBuf {
         self.folder.path().join(format!("controller-{number}.log"))
     }
-}
-
-async fn as_account(sandbox: &Sandbox, hub: &Cluster, folder: &Path, namespace: &str, name: &str) -> Result<Cluster> {
-    let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
-    let request: Value = hub.connection.post_json(&path, json!({"spec": {"expirationSeconds": 86_400}})).await?;
-
-    let administrator = fs::read_to_string(sandbox.cluster_kubeconfig(HUB)?)?;
-    let kubeconfig = Object::from_yaml(&administrator)?.pop().context("the hub's kubeconfig is empty")?;
-    let kubeconfig = kubeconfig
-        .with(json!({"users": [{"name": HUB, "user": {"token": request["status"]["token"]}}]}))
-        .with_at("/contexts/0/context", json!({"user": HUB, "namespace": namespace}));
-    let path = folder.join(format!("{namespace}.{name}.kubeconfig"));
-    fs::write(&path, kubeconfig.0.to_string())?;
-    Cluster::connect(HUB, &path).await
 }

@@ -9,12 +9,14 @@ mod error;
 mod hub;
 mod manifest;
 mod output;
+#[cfg(test)]
+mod reference;
 mod render;
 
 use std::process::ExitCode;
 
 use anyhow::Context as _;
-use clap::Parser;
+use clap::{CommandFactory as _, Parser};
 
 /// Shares a fleet of Kubernetes clusters among batch jobs
 #[derive(Parser)]
@@ -66,8 +68,14 @@ enum Command {
     Compat(commands::compat::Command),
     /// Print the controllers' namespace, account and roles as YAML
     Rbac(commands::rbac::Args),
-    /// Print the CustomResourceDefinitions as YAML
+    /// Print the CustomResourceDefinitions as YAML, or install them
     Crds(commands::crds::Args),
+    /// Check an installation, and say how to mend what is wrong
+    Doctor(commands::doctor::Args),
+    /// Remove the webhooks, finalizers and other marks that stopped controllers have left
+    Uninstall(commands::uninstall::Args),
+    /// Print a shell's completions
+    Completions(commands::completions::Args),
     /// Run example jobs across a local fleet, and leave it up to try
     #[cfg(feature = "sandbox")]
     Demo(commands::demo::Args),
@@ -114,7 +122,10 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Run(settings) => block_on(controller::run(*settings)),
         Command::Compat(command) => block_on(commands::compat::run(command)),
         Command::Rbac(args) => commands::rbac::run(&args),
-        Command::Crds(args) => commands::crds::run(&args),
+        Command::Crds(args) => block_on(commands::crds::run(args)),
+        Command::Doctor(args) => block_on(commands::doctor::run(args)),
+        Command::Uninstall(args) => block_on(commands::uninstall::run(args)),
+        Command::Completions(args) => commands::completions::run(&args, Command::command()),
         #[cfg(feature = "sandbox")]
         Command::Demo(args) => block_on(commands::demo::run(args)),
         #[cfg(feature = "sandbox")]

@@ -4,10 +4,12 @@ pub mod calendar;
 pub mod cancel;
 pub mod cluster;
 pub mod compat;
+pub mod completions;
 pub mod console;
 pub mod crds;
 #[cfg(feature = "sandbox")]
 pub mod demo;
+pub mod doctor;
 mod flags;
 pub mod group;
 pub mod jobs;
@@ -23,6 +25,7 @@ pub mod schedule;
 pub mod simulate;
 pub mod ssh;
 pub mod submit;
+pub mod uninstall;
 pub mod usage;
 pub mod why;
 
