@@ -33,6 +33,9 @@ pub const DEFAULT_ACCOUNT_NAMESPACE: &str = "roadstead-system";
 pub const AGGREGATION_LABEL: &str = "roadstead.dev/aggregate-to-member";
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// On a member's Secret: the address that the hub was told to use, which holds until it is told another.
+const SERVER_ANNOTATION: &str = "roadstead.dev/server";
+
 /// An API server learns of a new role or token through caches.
 const RIGHTS_WAIT: Duration = Duration::from_secs(15);
 
@@ -100,23 +103,31 @@ pub async fn add(hub: &Connection, member: &Connection, enrolment: &Enrolment) -
     let secrets = made_secrets(hub).await?;
     check_pairing(&secrets, name, &member_id)?;
     let secret = ObjectKey::new(&enrolment.secret_namespace, format!("member-{name}"));
-    let is_foreign = hub.get_opt(&Resource::SECRETS, &secret).await.context("cannot read the hub's Secrets")?.is_some()
-        && secrets.iter().all(|made| made.key != secret);
+    let earlier = hub.get_opt(&Resource::SECRETS, &secret).await.context("cannot read the hub's Secrets")?;
+    let is_foreign = earlier.is_some() && secrets.iter().all(|made| made.key != secret);
     ensure!(!is_foreign, "Secret `{secret}` exists and was not made by `roadstead cluster add`; delete or rename it");
     let registration = Registration::new(hub, enrolment, &secret).await?;
+    let earlier: Value = earlier.map(|secret| secret.parse()).transpose()?.unwrap_or_default();
+    let kept = earlier["metadata"]["annotations"][SERVER_ANNOTATION].as_str();
+    let own_route = account::server_of(member.config());
+    let server = enrolment.server.as_deref().or(kept).filter(|server| *server != own_route);
 
     let account = Account { member, hub_id: &hub_id };
     let namespace = &enrolment.account_namespace;
     let user = account.make(namespace, registration.creates_namespaces).await?;
     // Tried by the administrator's route, since the hub's may be closed to this machine.
     let version = try_out(&account::kubeconfig(name, namespace, member.config(), None, &user)?, name).await?;
-    let kubeconfig = account::kubeconfig(name, namespace, member.config(), enrolment.server.as_deref(), &user)?;
+    let kubeconfig = account::kubeconfig(name, namespace, member.config(), server, &user)?;
 
     ensure_namespace(hub, &secret.namespace).await.context("cannot create the Secret's namespace in the hub")?;
     let stored = json!({
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": secret.name, "labels": {CLUSTER_LABEL: name, IDENTITY_KEY: member_id}},
+        "metadata": {
+            "name": secret.name,
+            "labels": {CLUSTER_LABEL: name, IDENTITY_KEY: member_id},
+            "annotations": server.map_or_else(|| json!({}), |server| json!({SERVER_ANNOTATION: server})),
+        },
         "data": {KubeconfigSecret::DEFAULT_KEY: BASE64.encode(kubeconfig)},
     });
     let applied = hub.apply(&Resource::SECRETS, &secret, stored).await;
@@ -125,7 +136,7 @@ pub async fn add(hub: &Connection, member: &Connection, enrolment: &Enrolment) -
     Ok(Enrolled {
         is_new: registration.is_new,
         account: ObjectKey::new(namespace, account.name()).to_string(),
-        server: enrolment.server.clone().unwrap_or_else(|| account::server_of(member.config())),
+        server: server.map_or(own_route, str::to_owned),
         version,
     })
 }

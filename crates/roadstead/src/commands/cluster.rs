@@ -39,7 +39,7 @@ pub enum Command {
 pub struct AddArgs {
     /// The name that the cluster will go by
     name: String,
-    /// The address of the member's API server, as the hub reaches it [default: the one in its kubeconfig]
+    /// The address of the member's API server, as the hub reaches it [default: as last given, else its kubeconfig's]
     #[arg(long, value_name = "URL")]
     server: Option<String>,
     /// Among the clusters where a job fits, the one with the highest preference runs it [default: 0]
