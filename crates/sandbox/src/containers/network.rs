@@ -62,6 +62,10 @@ impl Subnet {
         self.plug_in(&machine, CONTROL_PLANE)?;
         // It runs no kube-proxy, and reaches Services through a node that does.
         ip(&machine, &format!("route add {SERVICE_RANGE} via {}", self.address(1)))?;
+        // Until a Service has endpoints that node points to the router, which would be believed for five minutes.
+        for scope in ["all", "eth0"] {
+            machine.within(|| fs::write(format!("/proc/sys/net/ipv4/conf/{scope}/accept_redirects"), "0"))?;
+        }
         Ok(machine)
     }
 

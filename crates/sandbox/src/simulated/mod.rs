@@ -16,7 +16,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client, Resource,
-    api::PostParams,
+    api::{DeleteParams, ListParams, PostParams, Preconditions},
     runtime::{
         WatchStreamExt,
         watcher::{self, Event, watcher},
@@ -130,10 +130,19 @@ async fn watch_pods(stage: Arc<Stage>) {
     // The pods that a relist has not shown again yet.
     let mut unconfirmed = HashMap::new();
     let mut pods_seen = 0_u32;
+    let mut _sweep = None;
     while let Some(event) = events.next().await {
         match event {
             Ok(Event::Init) => unconfirmed.extend(mem::take(&mut playing)),
-            Ok(Event::InitDone) => unconfirmed.clear(),
+            Ok(Event::InitDone) => {
+                unconfirmed.clear();
+                let client = stage.client.clone();
+                _sweep = Some(Task(tokio::spawn(async move {
+                    while complete_deletions(&client).await.is_err() {
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                })));
+            }
             Ok(Event::Delete(pod)) => drop(playing.remove(&pod.metadata.uid)),
             Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
                 let uid = pod.metadata.uid.clone();
@@ -153,6 +162,21 @@ async fn watch_pods(stage: Arc<Stage>) {
             Err(error) => eprintln!("simulated nodes: cannot watch pods, and will try again: {error}"),
         }
     }
+}
+
+/// The API server deletes a finished pod in two writes. If it died between them, the pod stays until its kubelet
+/// deletes it again. A restart always brings a relist, so this follows each.
+async fn complete_deletions(client: &Client) -> kube::Result<()> {
+    let finished = "spec.nodeName!=,spec.schedulerName!=admiralty-proxy,status.phase!=Pending,status.phase!=Running";
+    for pod in Api::<BoundPod>::all(client.clone()).list(&ListParams::default().fields(finished)).await? {
+        let ObjectMeta { name, namespace, uid, deletion_timestamp, .. } = pod.metadata;
+        if let (Some(name), Some(namespace), Some(_)) = (name, namespace, deletion_timestamp) {
+            let only_it = Preconditions { uid, resource_version: None };
+            let params = DeleteParams::default().grace_period(0).preconditions(only_it);
+            Api::<BoundPod>::namespaced(client.clone(), &namespace).delete(&name, &params).await?;
+        }
+    }
+    Ok(())
 }
 
 /// An address in `10.128.0.0/9`. Nothing answers there.
