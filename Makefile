@@ -2,6 +2,9 @@
 
 CARGO ?= cargo
 SEEDS ?= 1 2 3
+VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
+RELEASE := target/release/roadstead
+E2E := $(CARGO) test --locked --workspace --test e2e -- --include-ignored --nocapture --exact
 
 # Tests on real clusters spend much of their time waiting, so even two cores can run three.
 export RUST_TEST_THREADS ?= 3
@@ -10,7 +13,8 @@ unexport MAKEFLAGS MFLAGS
 # Where `install-deps.sh node` puts a Node that is newer than the system's.
 export PATH := $(CURDIR)/target/node/bin:$(PATH)
 
-.PHONY: demo test suites web-tests lint soak bench build install pages deps web-deps test-deps
+.PHONY: demo test suites web-tests lint soak chaos rehearsal fuzz reference bench
+.PHONY: build release install image archive pages deps web-deps test-deps
 
 # Runs jobs on a local fleet of real clusters, and stays up until Ctrl-C. `make demo ARGS=--exit` ends by itself.
 demo: deps
@@ -38,27 +42,53 @@ lint: web-deps
 	cd web && nice -n 19 npm run --silent types && nice -n 19 npm run --silent lint
 	nice -n 19 $(CARGO) clippy --quiet --locked --workspace --all-targets --target-dir target/lint -- --deny warnings
 
-# Kills controllers and cuts members at full length, once for each seed. Then a sweep of 10,000 tasks, and many
+# Twenty minutes of all five components under load and faults, on the release build. SEED and SOAK_MINUTES change it.
+soak: release
+	ROADSTEAD_BINARY=$(CURDIR)/$(RELEASE) $(E2E) soak::at_length
+
+# Installs the chart in a sandbox. Then, under load: an upgrade, a rollback, new credentials and an etcd restore.
+rehearsal: release test-deps
+	ROADSTEAD_BINARY=$(CURDIR)/$(RELEASE) $(E2E) helm::rehearsal
+
+# Each component's own crashes and cuts at full length, once for each seed. Then a sweep of 10,000 tasks, and many
 # more histories for the planner.
-soak: test-deps build
+chaos: test-deps build
 	for seed in $(SEEDS); do \
-	    SEED=$$seed $(CARGO) test --locked --workspace --test e2e -- --include-ignored --exact \
-	        chaos::at_length offload::on_simulated_nodes schedules::on_simulated_nodes || exit; \
+	    SEED=$$seed $(E2E) chaos::at_length offload::on_simulated_nodes schedules::on_simulated_nodes || exit; \
 	done
-	$(CARGO) test --locked --workspace --test e2e -- --include-ignored --exact research::sweeps::at_length
+	$(E2E) research::sweeps::at_length
 	PLANNER_SEEDS=1000 $(CARGO) test --locked --workspace --test planner
 
+# Feeds our parsers to cargo-fuzz. `make fuzz ARGS="600 cron"` gives one of them ten minutes.
+fuzz: deps
+	.fuzz/run $(ARGS)
+
+# Rewrites what is generated from the code: docs/reference, and the chart's roles.
+reference: build
+	UPDATE_GENERATED=1 $(CARGO) test --locked --workspace --bin roadstead current
+	UPDATE_GENERATED=1 $(CARGO) test --locked --workspace --test e2e manual::
+
 # Measures the release build beside the floor that the API server sets. `make bench ARGS=--help` lists the choices.
-bench: deps
-	$(CARGO) build --locked --release --bin roadstead
+bench: release
 	$(CARGO) bench --locked --package roadstead-e2e --bench admission -- $(ARGS)
 
 build: deps
 	$(CARGO) build --locked --workspace
 
 # A release build takes in the pages that it finds in web/dist.
+release: pages
+	$(CARGO) build --locked --release --bin roadstead
+
 install: pages
 	$(CARGO) install --locked --path crates/roadstead
+
+# A container image, with no Docker. `make image IMAGE=registry.example.org/roadstead:0.1.0` names it.
+image: release
+	scripts/image.sh $(RELEASE) target/dist/roadstead-$(VERSION)-image.tar $(IMAGE)
+
+# The binary, its completions, the manual and the chart.
+archive: release
+	scripts/archive.sh $(RELEASE) target/dist
 
 pages: web-deps
 	cd web && npm run --silent build -- --logLevel warn

@@ -1,11 +1,15 @@
 //! `roadstead rbac`: the controllers' account and the least that it needs, for `kubectl apply --server-side -f -`.
 
+#[cfg(test)]
+mod chart;
+
 use k8s_openapi::api::rbac::v1::Subject;
 use roadstead_api::names::{PART_OF_LABEL, PART_OF_VALUE};
 use roadstead_offload::host;
 use roadstead_runtime::Rights;
 use serde_json::{Value, json};
 
+use super::{crds, uninstall};
 use crate::component::Component;
 use crate::component::labs::{self, Part, Reach};
 use crate::component::queue::LIVE_ROLE;
@@ -39,41 +43,70 @@ pub struct Args {
     components: Vec<Component>,
     #[command(flatten)]
     labs: Reach,
+    /// Print instead an account that can only read, for `run --observe`
+    #[arg(long, conflicts_with_all = ["components", "hosted_member"])]
+    observe: bool,
+    /// Print instead the accounts under which `crds --apply` and `uninstall` can run as Jobs
+    #[arg(long, conflicts_with_all = ["observe", "hosted_member"])]
+    jobs: bool,
     /// Print instead what a member needs for the hub to serve its Admiralty Sources
     #[arg(long, conflicts_with_all = ["namespace", "components"])]
     hosted_member: bool,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    let (components, namespace) = (Component::chosen(&args.components), &args.namespace);
     let objects = if args.hosted_member {
         for_hosted_member()
+    } else if args.observe {
+        let account = account_with(ACCOUNT, namespace, &controller::observer_rights(namespace));
+        [vec![namespace_called(namespace)], account].concat()
+    } else if args.jobs {
+        let accounts = job_accounts(&components, namespace, &args.labs);
+        accounts.iter().flat_map(|(name, rights)| account_with(name, namespace, rights)).collect()
     } else {
-        objects(&Component::chosen(&args.components), &args.namespace, &args.labs)
+        objects(&components, namespace, &args.labs)
     };
     objects.iter().try_for_each(|object| output::print(DataFormat::Yaml.render(object)?))
 }
 
-/// The namespace, the account, its roles, the roles of users, and the PriorityClass of placeholders.
+/// Each account, and the least that it needs. The controllers' is first, and need not serve browsers or SSH.
+pub fn accounts(components: &[Component], namespace: &str, labs: &Reach) -> Vec<(&'static str, Rights)> {
+    let has = |component| components.contains(&component);
+    let of_labs = |part| if has(Component::Labs) { labs::rights(part, labs) } else { Rights::new() };
+    let controllers = Vec::from_iter(components.iter().copied().filter(|it| *it != Component::Console));
+    let mut accounts = vec![(ACCOUNT, controller::rights(&controllers, namespace).and(of_labs(Part::Controllers)))];
+    if has(Component::Labs) {
+        accounts.extend(LABS_ACCOUNTS.map(|(name, part)| (name, of_labs(part))));
+    }
+    if has(Component::Bastion) {
+        accounts.push((JUMP_HOST_ACCOUNT, roadstead_bastion::jump::rights(namespace)));
+    }
+    if has(Component::Console) {
+        accounts.push((CONSOLE_ACCOUNT, roadstead_console::rights(namespace).and(of_labs(Part::Api))));
+    }
+    accounts
+}
+
+/// The same for the commands that come before and after the controllers.
+fn job_accounts(components: &[Component], namespace: &str, labs: &Reach) -> [(&'static str, Rights); 2] {
+    [
+        ("roadstead-crds", crds::rights(components)),
+        ("roadstead-uninstall", uninstall::rights(components, namespace, labs)),
+    ]
+}
+
+/// The namespace, the accounts, their roles, the roles of users, and the PriorityClass of placeholders.
 pub fn objects(components: &[Component], namespace: &str, labs: &Reach) -> Vec<Value> {
-    let account = subject(ACCOUNT, namespace);
-    let namespace_called = |name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-    let (mut objects, mut rights) = (vec![namespace_called(namespace)], controller::rights(components, namespace));
-    if components.contains(&Component::Labs) {
-        objects.extend((labs.labs_namespace != namespace).then(|| namespace_called(&labs.labs_namespace)));
-        rights = rights.and(labs::rights(Part::Controllers, labs));
-        for (name, part) in LABS_ACCOUNTS {
-            objects.extend(account_with(name, namespace, &labs::rights(part, labs)));
-            rights = rights.and(labs::rights(part, labs));
-        }
+    let (account, mut objects) = (subject(ACCOUNT, namespace), vec![namespace_called(namespace)]);
+    if components.contains(&Component::Labs) && labs.labs_namespace != namespace {
+        objects.push(namespace_called(&labs.labs_namespace));
     }
-    objects.extend(account_with(ACCOUNT, namespace, &rights));
-    if components.contains(&Component::Bastion) {
-        objects.extend(account_with(JUMP_HOST_ACCOUNT, namespace, &roadstead_bastion::jump::rights(namespace)));
-    }
-    if components.contains(&Component::Console) {
-        let labs_api = components.contains(&Component::Labs).then(|| labs::rights(Part::Api, labs));
-        let rights = roadstead_console::rights(namespace).and(labs_api.unwrap_or_default());
-        objects.extend(account_with(CONSOLE_ACCOUNT, namespace, &rights));
+    let accounts = accounts(components, namespace, labs);
+    // One process may run every part, under the first account.
+    let all = accounts.iter().fold(controller::rights(components, namespace), |all, (_, it)| all.and(it.clone()));
+    for (name, rights) in &accounts {
+        objects.extend(account_with(name, namespace, if *name == ACCOUNT { &all } else { rights }));
     }
     let added = json!({"clusterRoleSelectors": [{"matchLabels": {AGGREGATION_LABEL: "true"}}]});
     objects.extend(bound_role(&format!("{ACCOUNT}-added"), None, ("aggregationRule", added), &account));
@@ -85,6 +118,10 @@ pub fn objects(components: &[Component], namespace: &str, labs: &Reach) -> Vec<V
     }
     objects.push(roadstead_fleet::hold::priority_class());
     objects
+}
+
+fn namespace_called(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
 /// A ServiceAccount, and the roles of the same name that give it `rights`.
@@ -114,14 +151,17 @@ pub fn every_user() -> Subject {
 }
 
 /// Whoever may view or edit a namespace's Jobs by the built-in roles may do the same to our kinds there.
-fn user_roles(components: &[Component]) -> [Value; 2] {
+fn user_rights(components: &[Component]) -> [(&'static str, Rights); 2] {
     let facts = || components.iter().map(|component| component.facts());
     let view = facts().fold(Rights::new(), |rights, facts| rights.and((facts.viewers)()));
     let edit = facts().fold(Rights::new(), |rights, facts| rights.and((facts.editors)()));
-    [("view", view), ("edit", edit)].map(|(level, rights)| {
-        let mut role = rbac_object("ClusterRole", &format!("{ACCOUNT}-{level}"), None);
+    [("view", view), ("edit", edit)]
+}
+
+fn user_roles(components: &[Component]) -> [Value; 2] {
+    user_rights(components).map(|(level, rights)| {
+        let mut role = cluster_role(&format!("{ACCOUNT}-{level}"), &rights);
         role["metadata"]["labels"][format!("{RBAC}/aggregate-to-{level}")] = "true".into();
-        role["rules"] = json!(rights.cluster);
         role
     })
 }
