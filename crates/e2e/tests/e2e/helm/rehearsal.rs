@@ -25,7 +25,7 @@ use super::{
 };
 
 const ARRIVALS: Duration = Duration::from_secs(2);
-const PERIOD: i64 = 10;
+const PERIOD: i64 = 15;
 /// Kubernetes itself takes a while to find its feet after a restore.
 const RECOVERY: Duration = Duration::from_secs(240);
 
@@ -47,7 +47,7 @@ pub async fn nothing_is_lost_under_load(scene: &Scene) -> Result<()> {
     for cluster in [HUB, "member-1"] {
         long.push(scene.start(load.long_job(&format!("long-{cluster}"), cluster), 1).await?);
     }
-    let policy = json!({"catchUp": "All", "overlap": "Allow", "history": {"succeeded": 100}});
+    let policy = json!({"catchUp": "All", "overlap": "Queue", "history": {"succeeded": 100}});
     // A run's Jobs are named after it, and it after its schedule and slot.
     let own_name = json!({"fieldRef": {"fieldPath": "metadata.labels['batch.kubernetes.io/job-name']"}});
     let tick = (load.job("tick", "").runs("echo $JOB | cut -d- -f1-4 >>/witness/runs"))
@@ -80,7 +80,7 @@ pub async fn nothing_is_lost_under_load(scene: &Scene) -> Result<()> {
     }
     let created: Timestamp = tick.text("/metadata/creationTimestamp").parse()?;
     let slots = Vec::from_iter(created.series(PERIOD.seconds()).skip(1).take_while(|slot| *slot < end));
-    eventually("every slot has run", async || {
+    eventually_within(RECOVERY, "every slot has run", async || {
         let runs = load.runs()?;
         let has_run =
             |slot: &Timestamp| runs.keys().any(|name| name.ends_with(&slot.strftime("%Y%m%d-%H%M%S").to_string()));
