@@ -38,22 +38,24 @@ pub(super) async fn convert(Json(review): Json<ConversionReview>) -> Json<Conver
 }
 
 /// Adds v1beta1 to those of Kueue's definitions that are Roadstead's own, given the `webhook`'s client
-/// configuration, or without one takes it away again.
+/// configuration, or without one takes it away again. `namespace` is Roadstead's own.
 ///
 /// Objects are stored and watched as v1beta2, so only those who ask for v1beta1 depend on the webhook being up.
-pub async fn serve_v1beta1(hub: &Connection, webhook: Option<&Value>) -> Result<()> {
+pub async fn serve_v1beta1(hub: &Connection, webhook: Option<&Value>, namespace: &str) -> Result<()> {
     for name in kueue::crds().into_iter().filter_map(|definition| definition.metadata.name) {
         let key = ObjectKey::cluster(name);
-        update(hub, &key, webhook).await.with_context(|| format!("cannot update the definition of {key}"))?;
+        update(hub, &key, webhook, namespace)
+            .await
+            .with_context(|| format!("cannot update the definition of {key}"))?;
     }
     Ok(())
 }
 
-async fn update(hub: &Connection, key: &ObjectKey, webhook: Option<&Value>) -> Result<(), ApiError> {
+async fn update(hub: &Connection, key: &ObjectKey, webhook: Option<&Value>, namespace: &str) -> Result<(), ApiError> {
     let (resource, mut attempts) = (Resource::CUSTOM_RESOURCE_DEFINITIONS, 1..ATTEMPTS);
     loop {
         let Some(installed) = hub.get_opt(&resource, key).await? else { return Ok(()) };
-        let Some(mut patch) = conversion_patch(&installed.parse()?, webhook) else { return Ok(()) };
+        let Some(mut patch) = conversion_patch(&installed.parse()?, webhook, namespace) else { return Ok(()) };
         patch["metadata"] = json!({"resourceVersion": installed.resource_version()});
         match hub.merge_patch(&resource, key, patch).await {
             Err(error) if error.is_conflict() && attempts.next().is_some() => {}
@@ -65,8 +67,9 @@ async fn update(hub: &Connection, key: &ObjectKey, webhook: Option<&Value>) -> R
 /// The merge patch by which [`serve_v1beta1`] changes one definition, if it does.
 ///
 /// The definition may be a later release's, as it is after a rollback. So no schema that is installed is replaced.
-pub fn conversion_patch(installed: &Value, webhook: Option<&Value>) -> Option<Value> {
-    if installed["metadata"]["labels"][PART_OF_LABEL] != PART_OF_VALUE {
+pub fn conversion_patch(installed: &Value, webhook: Option<&Value>, namespace: &str) -> Option<Value> {
+    let called = &installed["spec"]["conversion"]["webhook"]["clientConfig"];
+    if installed["metadata"]["labels"][PART_OF_LABEL] != PART_OF_VALUE || is_anothers(called, webhook, namespace) {
         return None;
     }
     let before = installed["spec"]["versions"].as_array()?;
@@ -84,9 +87,20 @@ pub fn conversion_patch(installed: &Value, webhook: Option<&Value>) -> Option<Va
             json!({"strategy": "Webhook", "webhook": {"clientConfig": config, "conversionReviewVersions": ["v1"]}})
         }
     };
-    let is_as_wanted =
-        versions == *before && installed["spec"]["conversion"]["webhook"]["clientConfig"] == json!(webhook);
+    let is_as_wanted = versions == *before && *called == json!(webhook);
     (!is_as_wanted).then(|| json!({"spec": {"versions": versions, "conversion": conversion}}))
+}
+
+/// The namespace of the Service that a webhook's client configuration names, unless it is `namespace`.
+pub fn leads_elsewhere<'a>(client_config: &'a Value, namespace: &str) -> Option<&'a str> {
+    client_config["service"]["namespace"].as_str().filter(|its| *its != namespace)
+}
+
+/// A Kueue that was installed over our definitions has left our label on them, and put its own Service there. One that
+/// shares its name or its namespace with the `wanted` one is ours, from before a move.
+fn is_anothers(installed: &Value, wanted: Option<&Value>, namespace: &str) -> bool {
+    let shares = |field: &str| wanted.is_some_and(|wanted| wanted["service"][field] == installed["service"][field]);
+    leads_elsewhere(installed, namespace).is_some() && !shares("name") && !shares("namespace")
 }
 
 fn version<'a>(definition: &'a Value, name: &str) -> Option<&'a Value> {
@@ -133,8 +147,8 @@ mod tests {
 
     fn patched(installed: &Value, webhook: Option<&Value>) -> Value {
         let mut definition = installed.clone();
-        json_patch::merge(&mut definition, &conversion_patch(installed, webhook).unwrap());
-        assert_eq!(conversion_patch(&definition, webhook), None, "a second look finds nothing to do");
+        json_patch::merge(&mut definition, &conversion_patch(installed, webhook, "n").unwrap());
+        assert_eq!(conversion_patch(&definition, webhook, "n"), None, "a second look finds nothing to do");
         definition
     }
 
@@ -149,16 +163,27 @@ mod tests {
             cluster_queues(kueue::crds_with_conversion(&serde_json::from_value(webhook.clone()).unwrap()))
         };
         let plain = cluster_queues(kueue::crds());
-        assert_eq!(conversion_patch(&plain, None), None);
+        assert_eq!(conversion_patch(&plain, None, "n"), None);
         assert_eq!(patched(&plain, Some(&direct)), served(&direct));
         assert_eq!(patched(&served(&direct), Some(&service)), served(&service));
         let withdrawn = patched(&served(&service), None);
         assert_eq!(withdrawn["spec"]["versions"], plain["spec"]["versions"]);
         assert_eq!(withdrawn["spec"]["conversion"], json!({"strategy": "None"}));
 
+        let at = |namespace: &str, name: &str| served(&json!({"service": {"namespace": namespace, "name": name}}));
+        assert_eq!(patched(&served(&service), Some(&direct)), served(&direct));
+        assert_eq!(patched(&at("n", "renamed"), Some(&service)), served(&service));
+        assert_eq!(patched(&at("former", "s"), Some(&service)), served(&service));
+        for webhook in [None, Some(&direct), Some(&service)] {
+            assert_eq!(conversion_patch(&at("kueue-system", "kueue-webhook-service"), webhook, "n"), None);
+        }
+
         let mut foreign = served(&direct);
         foreign["metadata"]["labels"] = Value::Null;
-        assert_eq!((conversion_patch(&foreign, None), conversion_patch(&foreign, Some(&service))), (None, None));
+        assert_eq!(
+            (conversion_patch(&foreign, None, "n"), conversion_patch(&foreign, Some(&service), "n")),
+            (None, None)
+        );
     }
 
     #[test]

@@ -26,7 +26,7 @@ use roadstead_api::training::Framework;
 use roadstead_runtime::{FailurePolicy, Hook, HookCall, HookKind, Resource};
 use serde_json::json;
 
-pub use self::kueue::{CONVERSION_PATH, conversion_patch, conversion_rights, serve_v1beta1};
+pub use self::kueue::{CONVERSION_PATH, conversion_patch, conversion_rights, leads_elsewhere, serve_v1beta1};
 use self::review::{Review, Verdict};
 use crate::Queue;
 use crate::live::require_sync;

@@ -123,8 +123,8 @@ pub async fn registered(process: &Process, endpoint: Endpoint, certificates: &Ce
 }
 
 /// What follows once the API server no longer calls.
-pub async fn withdrawn(hub: &Connection) {
-    if let Err(error) = webhook::serve_v1beta1(hub, None).await {
+pub async fn withdrawn(hub: &Connection, namespace: &str) {
+    if let Err(error) = webhook::serve_v1beta1(hub, None, namespace).await {
         tracing::warn!("cannot check how Kueue's kinds are converted: {error:#}");
     }
 }
@@ -152,10 +152,12 @@ async fn keep_conversion(process: &Process, endpoint: Endpoint, certificates: &C
     /// Catches definitions that were installed or applied again since.
     const RECHECK: Duration = Duration::from_secs(60);
     let (hub, fence, mut bundle) = (process.hub.clone(), process.fence.clone(), certificates.ca_bundle());
+    let namespace = process.namespace.clone();
     let point = move |hub: Connection, bundle: &str| {
         let config = endpoint.client_config(webhook::CONVERSION_PATH, &BASE64_STANDARD.encode(bundle));
+        let namespace = namespace.clone();
         async move {
-            if let Err(error) = webhook::serve_v1beta1(&hub, Some(&config)).await {
+            if let Err(error) = webhook::serve_v1beta1(&hub, Some(&config), &namespace).await {
                 tracing::warn!("cannot serve Kueue's kinds at v1beta1: {error:#}");
             }
         }

@@ -107,7 +107,7 @@ pub(super) async fn withdraw(Process { components, namespace, hub, .. }: &Proces
         Registration::unregister(hub, component.facts().family, namespace, apis).await;
     }
     if components.contains(&Component::Queue) {
-        queue::withdrawn(hub).await;
+        queue::withdrawn(hub, namespace).await;
     }
 }
 

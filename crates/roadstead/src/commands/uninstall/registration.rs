@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use roadstead_api::kueue;
-use roadstead_queue::webhook;
+use roadstead_queue::webhook::{self, leads_elsewhere};
 use roadstead_runtime::{ObjectKey, Resource, Rights};
 use serde_json::Value;
 
@@ -79,16 +79,8 @@ pub(super) fn is_ours(object: &Value) -> bool {
     label(object, "app.kubernetes.io/managed-by") == Some("roadstead")
 }
 
-fn leads_elsewhere<'a>(client_config: &'a Value, namespace: &str) -> Option<&'a str> {
-    client_config["service"]["namespace"].as_str().filter(|its| *its != namespace)
-}
-
-/// A Kueue that was installed over our definitions has left our label on them, and put its own webhook there.
 fn stop_converting(definition: &Value, namespace: &str) -> Option<Step> {
-    if leads_elsewhere(&definition["spec"]["conversion"]["webhook"]["clientConfig"], namespace).is_some() {
-        return None;
-    }
-    let patch = webhook::conversion_patch(definition, None)?;
+    let patch = webhook::conversion_patch(definition, None, namespace)?;
     Some(Step { change: Change::Patch(patch), says: "Removed v1beta1 and its conversion from" })
 }
 
