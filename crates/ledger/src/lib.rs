@@ -33,7 +33,7 @@ use roadstead_runtime::Rights;
 pub use crate::inventory::{PodPhase, PodRecord};
 pub use crate::ledger::{Change, Ledger, LedgerOptions, Tenant};
 pub use crate::metrics::BUILT_IN_QUEUE;
-pub use crate::quota::{UnknownPriorityClass, add_quota_object};
+pub use crate::quota::{UnknownPriorityClass, add_quota_object, is_kueues_webhook};
 pub use crate::reservations::{reservation, reservation_key, webhook};
 pub use crate::seats::Seat;
 

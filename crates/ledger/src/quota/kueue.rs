@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use roadstead_runtime::{ObjectKey, Resource, Rights, Scope, Store, Watch, Watches};
 use serde::Deserialize;
+use serde_json::Value;
 
 const WORKLOAD_CRD: &str = "workloads.kueue.x-k8s.io";
 /// The default `leaderElection.resourceName` of Kueue's configuration.
@@ -102,12 +103,22 @@ impl Detector {
 }
 
 impl Configuration {
-    /// By its rules, since its name depends on how Kueue was installed.
     fn mutates_workloads(&self) -> bool {
+        self.webhooks.iter().any(Webhook::guards_workloads)
+    }
+}
+
+impl Webhook {
+    fn guards_workloads(&self) -> bool {
         let lists = |list: &[String], word: &str| list.iter().any(|entry| entry == word);
-        let mut rules = self.webhooks.iter().flat_map(|webhook| &webhook.rules);
+        let mut rules = self.rules.iter();
         rules.any(|rule| lists(&rule.api_groups, roadstead_api::kueue::GROUP) && lists(&rule.resources, "workloads"))
     }
+}
+
+/// Whether an admission webhook is Kueue's. It is told by its rules, since names depend on how Kueue was installed.
+pub fn is_kueues_webhook(webhook: &Value) -> bool {
+    Webhook::deserialize(webhook).is_ok_and(|webhook| webhook.guards_workloads())
 }
 
 fn time_left(lease: &Lease, now: Timestamp) -> Option<Duration> {
@@ -119,7 +130,7 @@ fn time_left(lease: &Lease, now: Timestamp) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use roadstead_runtime::{Raw, Subscriber as _};
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

@@ -22,6 +22,7 @@ use tokio::time::Instant;
 pub(crate) use self::catalog::Catalog;
 pub use self::convert::add_quota_object;
 use self::kueue::Detector;
+pub use self::kueue::is_kueues_webhook;
 pub use self::priorities::UnknownPriorityClass;
 use crate::subscriber::each;
 use crate::{Ledger, observing};

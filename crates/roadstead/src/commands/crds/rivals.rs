@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use roadstead_api::{CustomResourceDefinition, gardener, kueue};
+use roadstead_ledger::is_kueues_webhook;
 use roadstead_runtime::{ApiError, Connection, ObjectKey, Resource, Rights, Scope};
 use serde_json::Value;
 
@@ -54,8 +55,5 @@ fn has_kueues(wanted: &[CustomResourceDefinition]) -> bool {
 }
 
 fn mutates_workloads(configuration: &Value) -> bool {
-    let lists = |list: &Value, word: &str| list.as_array().is_some_and(|list| list.iter().any(|entry| entry == word));
-    let webhooks = configuration["webhooks"].as_array().into_iter().flatten();
-    let mut rules = webhooks.flat_map(|webhook| webhook["rules"].as_array().into_iter().flatten());
-    rules.any(|rule| lists(&rule["apiGroups"], kueue::GROUP) && lists(&rule["resources"], "workloads"))
+    configuration["webhooks"].as_array().into_iter().flatten().any(is_kueues_webhook)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use roadstead_api::admiralty::keys::NAMESPACE_LABEL;
-use roadstead_api::kueue;
+use roadstead_ledger::is_kueues_webhook;
 use roadstead_offload::host::ADMIRALTY_LEASE;
 use serde_json::{Value, json};
 
@@ -51,7 +51,8 @@ const RIVALS: [Rival; 7] = [
         is_fatal: false,
         images: &["kueue", "kueue-rhel9", "kueue-controller"],
         lease: Some("c1f6bfd2.kueue.x-k8s.io"),
-        owns_hook: |hook| guards(hook, kueue::GROUP, "workloads") && hook.text("/name").ends_with(".kb.io"),
+        // The mend deletes it, so it must not be a policy engine's that guards Workloads too.
+        owns_hook: |hook| is_kueues_webhook(hook) && hook.text("/name").ends_with(".kb.io"),
         ..RIVAL
     },
     Rival { name: "MCAD", images: &["mcad-controller"], ..RIVAL },
@@ -83,6 +84,7 @@ const RIVALS: [Rival; 7] = [
         component: Component::Schedules,
         harm: "each of its schedules runs twice",
         images: &[PGO_SCHEDULER],
+        program: Some(PGO_SCHEDULER),
         ..RIVAL
     },
     Rival {
@@ -132,7 +134,8 @@ impl Rival {
             });
         }
         let mut processes = installation.processes.iter().chain(&installation.strangers);
-        if self.program.is_none() || !processes.any(|process| process.replaces == self.program) {
+        let is_replaced = self.program.is_some() && processes.any(|process| process.replaces == self.program);
+        if !is_replaced {
             let leases = survey.held_leases().filter(|lease| Some(lease.key.name.as_str()) == self.lease);
             signs.extend(leases.map(|lease| format!("Lease `{}` is held by {}", lease.key, lease.holder)));
             for registration in survey.registrations.iter().flatten().filter(|it| owner(it) == Some(self.name)) {
@@ -144,6 +147,10 @@ impl Rival {
         let mend = Mend { advice: "To move to Roadstead, stop it, but keep its definitions".to_owned(), commands };
         let finding = match (installation.observes, self.is_fatal) {
             (true, _) => Finding::ok(format!("{} is here too, and Roadstead only observes", self.name)),
+            (false, _) if self.name == PGO_SCHEDULER && !is_replaced => Finding::warning(
+                "pgo-scheduler is here too, and its ConfigMaps are not Roadstead's Schedules",
+                Mend::new("Leave it running until `roadstead compat pgo-scheduler` or Schedules make its backups"),
+            ),
             (false, true) => Finding::error(message, mend),
             (false, false) => Finding::warning(message, mend),
         };
@@ -157,11 +164,6 @@ impl Rival {
             None => image.ends_with(&format!("/{pattern}")),
         })
     }
-}
-
-fn guards(hook: &Value, group: &str, resource: &str) -> bool {
-    let lists = |rule: &Value, field: &str, word: &str| rule.items(field).contains(&json!(word));
-    hook.items("/rules").iter().any(|rule| lists(rule, "/apiGroups", group) && lists(rule, "/resources", resource))
 }
 
 fn owner(registration: &Registration) -> Option<&'static str> {
@@ -213,7 +215,8 @@ mod tests {
             "rules": [{"apiGroups": ["kueue.x-k8s.io"], "resources": ["workloads"]}],
         });
         let admiralty_hook = || json!({"namespaceSelector": {"matchLabels": {"multicluster-scheduler": "enabled"}}});
-        let mut operator = beside("crunchydata/pgo-scheduler:centos8-4.7.0");
+        let pgo = "crunchydata/pgo-scheduler:centos8-4.7.0";
+        let mut operator = running("roadstead compat pgo-scheduler").with_deployment("theirs", "it", pgo);
         let containers = &mut operator.deployments.as_mut().unwrap()[1].containers;
         containers.push(containers[0].clone());
 
@@ -239,6 +242,7 @@ mod tests {
             (all().with_hook("theirs", admiralty_hook()), error("Admiralty")),
             (all().with_hook("roadstead", admiralty_hook()), none),
             (running("roadstead compat admiralty").with_lease("roadstead-system", ADMIRALTY_LEASE, 1), none),
+            (beside(pgo), (Status::Warning, "Leave it running")),
             (operator, error(r#""$patch":"delete""#)),
             (beside("hobbyfarm/user-service:v3.2.5"), error("HobbyFarm")),
             (beside("hobbyfarm/ui:v3.2.5"), none),
