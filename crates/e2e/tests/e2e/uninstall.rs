@@ -67,13 +67,17 @@ async fn other_projects_keep_their_definitions(scene: &Scene) -> Result<()> {
     }
 
     remove(hub, &rivals).await?;
-    let refusal = hook.roadstead_error(&["crds", "--apply", "--take-over"]).await?;
+    let said = hook.roadstead(&["crds", "--apply", "--components=queue", "--take-over=mcad.ibm.com"]).await?;
+    says(&said, &["another project installed it; `--take-over quota.codeflare.dev` replaces it"])?;
+    remove(hub, &[definition(absent[2])]).await?;
+    let take_over = ["crds", "--apply", "--take-over=IBM.com,quota.codeflare.dev"];
+    let refusal = hook.roadstead_error(&take_over).await?;
     says(&refusal, &["cannot replace `quotasubtrees.ibm.com`: objects may be stored as v1alpha1"])?;
     assert_eq!(hub.get(&compatible).await?.count("/metadata/generation"), 1);
     assert_eq!(hub.find(&definition(absent[0])).await?, None);
 
     remove(hub, &[incompatible]).await?;
-    says(&hook.roadstead(&["crds", "--apply", "--take-over"]).await?, &["Definitions: 4 created, 1 taken over, "])?;
+    says(&hook.roadstead(&take_over).await?, &["Definitions: 4 created, 1 taken over, "])?;
     assert_eq!(hub.get(&compatible).await?["spec"]["conversion"], json!({"strategy": "None"}));
     assert_eq!(hub.get(&subtree).await?["spec"]["parent"], "p");
     let again = hook.roadstead(&["crds", "--apply"]).await?;

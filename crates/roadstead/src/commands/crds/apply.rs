@@ -32,7 +32,11 @@ enum Outcome {
     Left,
 }
 
-pub(super) async fn run(hub: &Connection, wanted: &[CustomResourceDefinition], takes_over: bool) -> Result<()> {
+pub(super) async fn run(
+    hub: &Connection,
+    wanted: &[CustomResourceDefinition],
+    taken_over: &BTreeSet<String>,
+) -> Result<()> {
     let installed = try_join_all(wanted.iter().map(|definition| read(hub, name(definition)))).await?;
     let rivals = rivals::find(hub, wanted).await.context("cannot learn which other projects run in the hub")?;
     let pairs = || wanted.iter().zip(&installed);
@@ -42,7 +46,7 @@ pub(super) async fn run(hub: &Connection, wanted: &[CustomResourceDefinition], t
         let group = &definition.spec.group;
         match rivals.get(group).copied() {
             Some(cause) => Claim::Rival(cause),
-            None if takes_over => Claim::TakenOver,
+            None if taken_over.contains(group) => Claim::TakenOver,
             None if shared.contains(group) && group != roadstead::GROUP => Claim::Shared,
             None => Claim::Open,
         }

@@ -42,17 +42,21 @@ pub(super) fn decide(wanted: &CustomResourceDefinition, installed: Option<&Value
         (Some(installed), _) => installed,
     };
     if !is_ours(installed) && claim != Claim::TakenOver {
-        return Decision::Leave("another project installed it; `--take-over` replaces it".to_owned());
+        return Decision::Leave(format!(
+            "another project installed it; `--take-over {}` replaces it",
+            wanted.spec.group
+        ));
     }
     if let (true, Some(theirs), Some(ours)) = (is_ours(installed), release(installed), release(&json!(wanted)))
         && theirs.cmp_precedence(&ours).is_gt()
     {
         return Decision::Leave(format!("it is from Roadstead {theirs}, which is later than this one"));
     }
-    let wanted = if is_ours(installed) { keeping_conversion(wanted, installed) } else { json!(wanted) };
+    let is_upgrade = is_ours(installed) && !(claim == Claim::TakenOver && is_converted_by_another(installed));
+    let wanted = if is_upgrade { keeping_conversion(wanted, installed) } else { json!(wanted) };
     match obstacle(&wanted, installed) {
         Some(cause) => Decision::Refuse(cause),
-        None if is_ours(installed) => Decision::Apply(wanted),
+        None if is_upgrade => Decision::Apply(wanted),
         None => {
             let mut patch = json!({"metadata": wanted["metadata"], "spec": wanted["spec"]});
             // Our versions of one kind differ in nothing that needs converting.
@@ -65,6 +69,12 @@ pub(super) fn decide(wanted: &CustomResourceDefinition, installed: Option<&Value
 
 pub(super) fn is_ours(installed: &Value) -> bool {
     installed["metadata"]["labels"][PART_OF_LABEL] == PART_OF_VALUE
+}
+
+/// A Kueue that was applied over our definitions has left our label on them, and put its own Service there.
+fn is_converted_by_another(installed: &Value) -> bool {
+    let service = &installed["spec"]["conversion"]["webhook"]["clientConfig"]["service"];
+    service["name"].as_str().is_some_and(|name| !name.starts_with("roadstead"))
 }
 
 pub(super) fn release(definition: &Value) -> Option<Version> {
@@ -85,7 +95,7 @@ fn keeping_conversion(wanted: &CustomResourceDefinition, installed: &Value) -> V
 }
 
 /// Why the objects that are stored could not be read under `wanted`.
-fn obstacle(wanted: &Value, installed: &Value) -> Option<String> {
+pub fn obstacle(wanted: &Value, installed: &Value) -> Option<String> {
     if installed["metadata"]["deletionTimestamp"].is_string() {
         return Some("it is being deleted; wait until it is gone".to_owned());
     }
@@ -180,6 +190,8 @@ mod tests {
         let converted = json!({"spec": {"conversion": {"strategy": "Webhook"}}});
         let (scoped, deleted) =
             (json!({"spec": {"scope": "Cluster"}}), json!({"metadata": {"deletionTimestamp": "t"}}));
+        let led_to =
+            |name: &str| json!({"spec": {"conversion": {"webhook": {"clientConfig": {"service": {"name": name}}}}}});
         let is = |changes: &[&Value]| Some(installed(changes));
         let cases = [
             ("absent", None, Claim::Open, "apply"),
@@ -194,6 +206,13 @@ mod tests {
             ("later, even in a take-over", is(&[&from("1.10.0")]), Claim::TakenOver, "leave: it is from"),
             ("another project's", is(&[&foreign]), Claim::Shared, "leave: another project installed it"),
             ("taken over", is(&[&foreign, &converted]), Claim::TakenOver, "take over"),
+            (
+                "labelled, but converted by Kueue",
+                is(&[&led_to("kueue-webhook-service")]),
+                Claim::TakenOver,
+                "take over",
+            ),
+            ("taken over before", is(&[&led_to("roadstead")]), Claim::TakenOver, "apply"),
             ("stored otherwise", is(&[&foreign, &old]), Claim::TakenOver, "v1beta1, which Roadstead does not define"),
             (
                 "stored for a webhook",
@@ -218,7 +237,7 @@ mod tests {
     #[test]
     fn an_upgrade_keeps_v1beta1_and_its_webhook() {
         let webhook = json!({"url": "https://example.com/convert", "caBundle": "YQ=="});
-        let served = roadstead_queue::webhook::conversion_patch(&installed(&[]), Some(&webhook)).unwrap();
+        let served = roadstead_queue::webhook::conversion_patch(&installed(&[]), Some(&webhook), "own").unwrap();
         let served = installed(&[&served]);
         let Decision::Apply(applied) = decide(&wanted(), Some(&served), Claim::Open) else { panic!("not applied") };
         assert_eq!((&applied["spec"], &applied["metadata"]), (&served["spec"], &served["metadata"]));

@@ -12,6 +12,7 @@ use super::installation::{Installation, names};
 use super::report::{Finding, Mend, Status, or_ok};
 use super::rivals;
 use super::survey::{Backing, Fields as _, Survey, backing, service_of};
+use crate::commands::crds::obstacle;
 use crate::component::Component;
 use crate::render::counted;
 
@@ -28,6 +29,8 @@ enum State {
     Unusable,
     /// Ours, where Gardener serves the same kind.
     Shadowing,
+    /// Another project's, which `--take-over` would refuse.
+    Blocked,
     /// Another project's, which will do.
     Foreign,
     Current,
@@ -73,9 +76,14 @@ fn judge(
                 Some(installed) if is_kueues || (makes_do && !is_ours(installed)) => (State::Foreign, None),
                 Some(installed) => compare(&wanted, installed, dead),
             };
-            let (components, details) = found.entry(state).or_default();
-            components.extend((!components.contains(&component)).then_some(component));
-            details.push(cause.map_or_else(|| name.clone(), |cause| format!("{name} {cause}")));
+            let theirs = installed.get(&name).filter(|it| !is_gardeners && (is_kueues || !is_ours(it)));
+            let blocked = theirs.and_then(|theirs| obstacle(&wanted, theirs));
+            let blocked = blocked.map(|cause| (State::Blocked, Some(format!("is refused: {cause}"))));
+            for (state, cause) in [(state, cause)].into_iter().chain(blocked) {
+                let (components, details) = found.entry(state).or_default();
+                components.extend((!components.contains(&component)).then_some(component));
+                details.push(cause.map_or_else(|| name.clone(), |cause| format!("{name} {cause}")));
+            }
         }
     }
     let findings = found.into_iter().map(|(state, (components, details))| {
@@ -89,6 +97,8 @@ fn describe(state: State, components: &str, details: &[String], installation: &I
     let (count, tools) = (counted(details.len(), "definition"), &installation.tools);
     let (is, them) = if details.len() == 1 { ("is", "it") } else { ("are", "them") };
     let apply = |more: &[&str]| tools.roadstead(&[&["crds", "--apply", "--components", components][..], more].concat());
+    let groups = details.iter().filter_map(|detail| Some(detail.split(' ').next()?.split_once('.')?.1));
+    let groups = Vec::from_iter(groups.collect::<BTreeSet<_>>());
     match state {
         State::Missing => {
             Finding::error(format!("{count} {is} missing"), Mend::new(format!("Install {them}")).by(apply(&[])))
@@ -104,7 +114,7 @@ fn describe(state: State, components: &str, details: &[String], installation: &I
         State::Unusable => Finding::error(
             format!("{count} {is} another project's, and cannot be used"),
             Mend::new(format!("Once that project is stopped, take {them} over; the objects stay"))
-                .by(apply(&["--take-over"])),
+                .by(apply(&["--take-over", &groups.join(",")])),
         ),
         State::Shadowing => {
             let words = ["delete", "crd"].into_iter().chain(details.iter().map(String::as_str));
@@ -114,10 +124,11 @@ fn describe(state: State, components: &str, details: &[String], installation: &I
                     .by(tools.kubectl(&words.collect::<Vec<_>>())),
             )
         }
-        State::Foreign => {
-            let groups: BTreeSet<_> = details.iter().filter_map(|name| Some(name.split_once('.')?.1)).collect();
-            Finding::ok(format!("{count} {is} left to other projects, in {}", Vec::from_iter(groups).join(", ")))
-        }
+        State::Blocked => Finding::warning(
+            format!("{count} of another project cannot be taken over yet"),
+            Mend::new("Remove the cause that is given while that project still runs"),
+        ),
+        State::Foreign => Finding::ok(format!("{count} {is} left to other projects, in {}", groups.join(", "))),
         State::Current => Finding::ok(format!("{count} {is} established and up to date")),
     }
 }
@@ -251,12 +262,22 @@ mod tests {
             (QUEUES, "", converted("alive"), left),
             (QUEUES, "", converted("dead"), error("`kueue-system/dead`, which has no ready pod")),
             (QUEUES, "", foreign_with(json!({"versions": []})), error("is not served at v1beta2")),
-            ("users.hobbyfarm.io", "", foreign, error("--components labs --take-over")),
+            ("users.hobbyfarm.io", "", foreign, error("--components labs --take-over hobbyfarm.io")),
         ];
         for (name, pointer, patch, problem) in cases {
             let expected = Vec::from_iter(problem.into_iter().chain([(Status::Ok, "up to date")]));
             let found = findings("run --components=queue,labs", name, pointer, &patch);
             assert_finds(&format!("{name} {patch}"), &found, &expected);
+        }
+    }
+
+    #[test]
+    fn what_would_stop_a_take_over_is_told_beforehand() {
+        let stored = json!({"metadata": {"labels": null}, "status": {"storedVersions": ["v1beta1", "v1beta2"]}});
+        let expected =
+            [(Status::Warning, "stored as v1beta1"), (Status::Ok, "left to other"), (Status::Ok, "up to date")];
+        for flags in ["run --components=queue", "run --components=queue --observe"] {
+            assert_finds(flags, &findings(flags, QUEUES, "", &stored), &expected);
         }
     }
 
