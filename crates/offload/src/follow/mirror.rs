@@ -21,9 +21,9 @@ use crate::watched::Watched;
 pub(super) const SLICES: Resource = Resource::namespaced("discovery.k8s.io", "v1", "endpointslices", "EndpointSlice");
 
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
-const MANAGER_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
+pub(super) const MANAGER_LABEL: &str = "endpointslice.kubernetes.io/managed-by";
 const KUBERNETES: &str = "endpointslice-controller.k8s.io";
-const ROADSTEAD: &str = "offload.roadstead.dev";
+pub(super) const ROADSTEAD: &str = "offload.roadstead.dev";
 /// On a mirror: the virtual node of the target that has its native, or `hub`.
 const ORIGIN_ANNOTATION: &str = "roadstead.dev/mirror-of";
 

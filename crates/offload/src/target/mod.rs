@@ -22,6 +22,7 @@ use tokio::sync::SetOnce;
 
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::keeper::{Keeper, NODE_LEASES};
+pub use self::node::OWN_LABELS_ANNOTATION;
 pub(crate) use self::node::as_planned;
 pub(crate) use self::outpost::Outpost;
 pub(crate) use self::supervisor::server;

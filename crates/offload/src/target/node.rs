@@ -17,7 +17,7 @@ use crate::names::{self, LONGEST_LABEL, Part};
 use crate::proxy::status::{condition, time};
 
 /// On a virtual node: the keys of the labels that Roadstead put there, separated by commas.
-const OWN_LABELS_ANNOTATION: &str = "roadstead.dev/own-labels";
+pub const OWN_LABELS_ANNOTATION: &str = "roadstead.dev/own-labels";
 
 const BASE_LABELS: [(&str, &str); 5] = [
     ("type", "virtual-kubelet"),

@@ -9,16 +9,18 @@ use anyhow::{Result, bail, ensure};
 use clap::ValueEnum as _;
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
-use roadstead_runtime::{ObjectKey, Resource, Rights};
+use roadstead_runtime::{ObjectKey, Resource, Rights, Scope};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Removal;
-use super::cleaner::{Cleaner, Step, items, key_of, text};
+use super::cleaner::{Cleaner, Step, is_deleting, items, key_of, text};
 use crate::component::Component;
 use crate::error::UserError;
 use crate::output::{self, printable};
 
+/// Selects the chart's pods that stand for the Lease.
+const CONTROLLERS: &str = "app.kubernetes.io/name=roadstead,app.kubernetes.io/component=controllers";
 const POLL: Duration = Duration::from_millis(250);
 /// How far another machine's clock may be behind.
 const SKEW: SignedDuration = SignedDuration::from_secs(60);
@@ -39,7 +41,7 @@ pub(super) fn rights(namespace: &str) -> Rights {
     names(&Component::chosen(&[]))
         .into_iter()
         .fold(Rights::new(), allow)
-        .allow(&Resource::PODS, &["get"])
+        .allow(&Resource::PODS, &["get", "list"])
         .within(namespace)
 }
 
@@ -51,7 +53,46 @@ pub(super) async fn wait(hub: &Cleaner<'_>, removal: &Removal, timeout: Duration
         all.staying.extend(staying);
         all.abandoned.extend(abandoned);
     }
+    // A Lease is also free between two leaders, as it is just after an upgrade.
+    if !Component::chosen(&[]).into_iter().all(|component| removal.takes(component)) {
+        let standing = wait_for_pods(hub, removal, timeout).await?;
+        all.abandoned.retain(|lease| !standing.iter().any(|it| lease["metadata"]["name"] == it.facts().family));
+        all.staying.extend(standing);
+    }
     Ok(all)
+}
+
+/// Waits until no pod of the controllers could take up what is being removed. Returns what they run.
+async fn wait_for_pods(hub: &Cleaner<'_>, removal: &Removal, timeout: Duration) -> Result<Vec<Component>> {
+    let scope = Scope::all(Resource::PODS).in_namespace(&removal.namespace).with_labels(CONTROLLERS);
+    let start = Instant::now();
+    loop {
+        let pods = hub.list(&scope).await?;
+        match standing(&pods, removal) {
+            Ok(staying) => return Ok(staying),
+            Err(_) if hub.is_dry() => return Ok(Vec::new()),
+            Err(pod) if start.elapsed() >= timeout => {
+                let error = UserError::new(format!("Roadstead still runs: the pod `{pod}` may take the Lease"));
+                bail!(error.with_hint("turn the components off, or stop the controllers; nothing was changed"));
+            }
+            Err(_) => tokio::time::sleep(POLL).await,
+        }
+    }
+}
+
+/// What the pods that may yet lead run, or else one of them that may run what is being removed.
+fn standing(pods: &[Value], removal: &Removal) -> Result<Vec<Component>, ObjectKey> {
+    let has_ended = |pod: &Value| is_deleting(pod) || matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
+    let mut staying = Vec::new();
+    for pod in pods.iter().filter(|pod| !has_ended(pod)) {
+        staying.extend(staying_in(pod, removal).ok_or_else(|| key_of(pod))?);
+    }
+    Ok(staying)
+}
+
+/// What a pod runs, if that is known to be none of what is being removed.
+fn staying_in(pod: &Value, removal: &Removal) -> Option<Vec<Component>> {
+    components_of(pod).filter(|runs| !runs.iter().any(|it| removal.takes(*it)))
 }
 
 impl Leases {
@@ -84,35 +125,31 @@ async fn wait_for(hub: &Cleaner<'_>, removal: &Removal, name: &str, timeout: Dur
     let (key, start) = (ObjectKey::new(&removal.namespace, name), Instant::now());
     let abandoned = |lease| Ok(Leases { abandoned: Vec::from_iter(lease), ..Leases::default() });
     let Some(mut lease) = hub.get(&Resource::LEASES, &key).await? else { return abandoned(None) };
-    if term(&lease, Timestamp::now()).is_none() {
-        return abandoned(Some(lease));
-    }
-
-    let holder = text(&lease["spec"]["holderIdentity"]).to_owned();
-    // A holder need not be a pod, nor have a name that a pod could have.
-    let pod = hub.get(&Resource::PODS, &ObjectKey::new(&removal.namespace, &holder)).await.ok().flatten();
-    if let Some(staying) = pod.as_ref().and_then(components_of).filter(|runs| !runs.iter().any(|it| removal.takes(*it)))
-    {
-        return Ok(Leases { staying, ..Leases::default() });
-    }
-    if hub.is_dry() {
-        output::warn(format_args!("`{holder}` holds the Lease `{key}`; a real run waits for it to stop"));
-        return abandoned(None);
-    }
-
-    output::note(format_args!("Waiting for `{}` to give up the Lease `{key}`", printable(&holder)));
-    let mut renewed = start;
+    let (mut renewed, mut known) = (start, None);
     while term(&lease, Timestamp::now()).is_some_and(|term| renewed.elapsed() < term) {
+        let holder = text(&lease["spec"]["holderIdentity"]).to_owned();
+        if known.as_ref() != Some(&holder) {
+            // A holder need not be a pod, nor have a name that a pod could have.
+            let pod = hub.get(&Resource::PODS, &ObjectKey::new(&removal.namespace, &holder)).await.ok().flatten();
+            if let Some(staying) = pod.and_then(|pod| staying_in(&pod, removal)) {
+                return Ok(Leases { staying, ..Leases::default() });
+            }
+            if hub.is_dry() {
+                output::warn(format_args!("`{holder}` holds the Lease `{key}`; a real run waits for it to stop"));
+                return abandoned(None);
+            }
+            output::note(format_args!("Waiting for `{}` to give up the Lease `{key}`", printable(&holder)));
+        }
+        if renewed > start && renewed.duration_since(start) >= timeout {
+            let error = UserError::new(format!("Roadstead still runs: `{holder}` keeps renewing the Lease `{key}`"));
+            bail!(error.with_hint("stop the controllers first, as `helm uninstall` does; nothing was changed"));
+        }
+        known = Some(holder);
+
         tokio::time::sleep(POLL).await;
         let Some(found) = hub.get(&Resource::LEASES, &key).await? else { return abandoned(None) };
         if found["spec"] != lease["spec"] {
             (lease, renewed) = (found, Instant::now());
-            if start.elapsed() >= timeout && term(&lease, Timestamp::now()).is_some() {
-                let holder = text(&lease["spec"]["holderIdentity"]);
-                let error =
-                    UserError::new(format!("Roadstead still runs: `{holder}` keeps renewing the Lease `{key}`"));
-                bail!(error.with_hint("stop the controllers first, as `helm uninstall` does; nothing was changed"));
-            }
         }
     }
     abandoned(Some(lease))
@@ -164,6 +201,27 @@ mod tests {
                 json!({"spec": {"holderIdentity": holder, "renewTime": renewed, "leaseDurationSeconds": seconds}});
             let term = term(&lease, "2025-01-01T00:10:00Z".parse().unwrap());
             assert_eq!(term.map(|term| term.as_secs()), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn pods_that_may_yet_lead_count_though_the_lease_is_free() {
+        let removal = Removal {
+            components: vec![Component::Offload],
+            staying: Vec::new(),
+            namespace: "own".to_owned(),
+            labs_namespace: "labs".to_owned(),
+        };
+        let pod = |runs: &str, deleted: Option<&str>| {
+            let container = json!({"env": [{"name": "ROADSTEAD_COMPONENTS", "value": runs}]});
+            json!({"metadata": {"name": "a", "deletionTimestamp": deleted}, "spec": {"containers": [container]}})
+        };
+        for (case, pods, expected) in [
+            ("none", vec![], Some(vec![])),
+            ("upgraded", vec![pod("queue,offload", Some("t")), pod("queue", None)], Some(vec![Component::Queue])),
+            ("being upgraded", vec![pod("queue,offload", None), pod("queue", None)], None),
+        ] {
+            assert_eq!(standing(&pods, &removal).ok(), expected, "{case}");
         }
     }
 

@@ -155,6 +155,10 @@ async fn clean_fleet(hub: &Cleaner<'_>, removal: &Removal, args: &Args) -> Resul
     let trust = if args.trust_member_kubeconfigs { Trust::Operator } else { Trust::Tenant };
     let remotes = remotes::find(hub, offloaded.is_some(), trust).await?;
     let clean = async |remote: &Remote| -> Result<bool> {
+        if hub.is_dry() && remote.is_tenants() {
+            remote.skip();
+            return Ok(true);
+        }
         let cleaner = remote.connect(hub).await?;
         if remote.is_member {
             room::release(&cleaner, removal, hub_id, cleaner.connection.default_namespace()).await?;

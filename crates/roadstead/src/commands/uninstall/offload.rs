@@ -1,8 +1,10 @@
 //! Offloaded pods, what followed them, and the virtual nodes.
 //!
 //! A proxy cannot outlive its virtual node. One that has an owner is made again in the hub, so its delegate is stopped
-//! first. Nobody would make a bare pod again, so its delegate is handed over to its target, and runs on.
+//! first. Nobody would make a bare pod again, so its delegate is handed over to its target, and runs on. Until
+//! that is done its proxy stays, since a delegate with no proxy is taken for a stray.
 
+use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
@@ -13,21 +15,18 @@ use roadstead_api::admiralty::PodChaperon;
 use roadstead_api::admiralty::keys::{
     HAS_FINALIZER_LABEL, PARENT_CLUSTER_LABEL, PARENT_UID_LABEL, PREFIX, PROVIDER, PROVIDER_KEY, PROXY_SCHEDULER,
 };
-use roadstead_api::names::HUB_LABEL;
 use roadstead_fleet::follow::References;
 use roadstead_offload::follow::undo;
 use roadstead_offload::host::ADMIRALTY_LEASE;
+use roadstead_offload::target::OWN_LABELS_ANNOTATION as NODE_MARK;
 use roadstead_runtime::{ObjectKey, Propagation, Resource, Rights, Scope};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::cleaner::{Change, Cleaner, Step, has_annotation, is_deleting, items, key_of, label, text};
 use super::finalizers::{is_held, strip};
 use crate::output;
 
-/// Only a virtual node that Roadstead made or took over has this.
-const NODE_MARK: &str = "roadstead.dev/own-labels";
-const MIRRORS: &str = "endpointslice.kubernetes.io/managed-by=offload.roadstead.dev";
 const POLL: Duration = Duration::from_millis(500);
 
 /// What becomes of a proxy.
@@ -52,6 +51,8 @@ pub(super) struct Offloaded {
     originals: HashSet<String>,
     /// The Secrets among them. A target's Secrets may not be listed, so their copies are asked for by name.
     secrets: Vec<ObjectKey>,
+    /// The UIDs of the proxies whose delegates this run has dealt with.
+    settled: RefCell<HashSet<String>>,
 }
 
 pub(super) fn rights() -> Rights {
@@ -80,7 +81,14 @@ impl Offloaded {
             originals.extend(marked.iter().map(uid));
             secrets.extend(marked.iter().filter(|_| kind == Resource::SECRETS).map(key_of));
         }
-        Ok(Some(Self { cluster_name: cluster_name.to_owned(), patience, fates, originals, secrets }))
+        Ok(Some(Self {
+            cluster_name: cluster_name.to_owned(),
+            patience,
+            fates,
+            originals,
+            secrets,
+            settled: RefCell::default(),
+        }))
     }
 
     /// Takes this hub's delegates and copies out of one cluster, or out of the one namespace that a Target serves.
@@ -109,6 +117,10 @@ impl Offloaded {
         cluster.change(&pods.resource, &as_pods, |pod| self.dispose_of(pod, Propagation::Background)).await;
         // In the foreground, so that a chaperon lasts as long as its pod.
         cluster.change(&chaperons.resource, &as_chaperons, |it| self.dispose_of(it, Propagation::Foreground)).await;
+        if !cluster.has_failed() {
+            let parents = as_pods.iter().chain(&as_chaperons).filter_map(|it| label(it, PARENT_UID_LABEL));
+            self.settled.borrow_mut().extend(parents.map(str::to_owned));
+        }
 
         let start = Instant::now();
         while !cluster.is_dry() {
@@ -135,16 +147,30 @@ impl Offloaded {
             let keeps_label = kind == Resource::SECRETS && !is_complete;
             hub.clean(&scope, |original| restore(&kind, original, keeps_label)).await;
         }
-        let mirrors =
-            Scope::all(Resource::of::<EndpointSlice>()).with_labels(format!("{MIRRORS},{HUB_LABEL}={hub_id}"));
+        let mirrors = Scope::all(Resource::of::<EndpointSlice>()).with_labels(undo::mirrors(hub_id));
         hub.clean(&mirrors.metadata_only(), |_| Some(Step::DELETE)).await;
 
         let pods = hub.tolerate(hub.list(&proxies()).await).unwrap_or_default();
         hub.change(&Resource::PODS, &pods, |proxy| strip(proxy, |name| name.starts_with(PREFIX))).await;
         let delete = || Step { change: Change::DeleteNow, says: "Deleted the proxy" };
-        hub.change(&Resource::PODS, &pods, |proxy| (fate(proxy) != Fate::Stays).then(delete)).await;
+        let (kept, others): (Vec<_>, Vec<_>) = pods.into_iter().partition(|it| !is_complete && self.is_awaited(it));
+        hub.change(&Resource::PODS, &others, |proxy| (fate(proxy) != Fate::Stays).then(delete)).await;
+        hub.change(&Resource::PODS, &kept, shield).await;
+        for key in kept.iter().map(key_of) {
+            output::warn(format_args!(
+                "the bare pod `{key}` and its virtual node stay until its target is cleaned; if you delete the pod, \
+                 the next run stops it there"
+            ));
+        }
         // A node's Lease is its dependent.
-        hub.clean(&virtual_nodes(), |node| has_annotation(node, NODE_MARK).then_some(Step::DELETE)).await;
+        let is_needed = |node: &Value| kept.iter().any(|proxy| proxy["spec"]["nodeName"] == node["metadata"]["name"]);
+        let decide = |node: &Value| (has_annotation(node, NODE_MARK) && !is_needed(node)).then_some(Step::DELETE);
+        hub.clean(&virtual_nodes(), decide).await;
+    }
+
+    /// Whether a proxy's delegate is to run on, and has not been handed over.
+    fn is_awaited(&self, proxy: &Value) -> bool {
+        fate(proxy) == Fate::RunsOn && !self.settled.borrow().contains(text(&proxy["metadata"]["uid"]))
     }
 
     async fn copies(&self, cluster: &Cleaner<'_>, scope: &Scope) -> Result<Vec<Value>> {
@@ -217,6 +243,17 @@ fn fate(proxy: &Value) -> Fate {
     }
 }
 
+/// Keeps a proxy from being evicted once its virtual node falls silent.
+fn shield(proxy: &Value) -> Option<Step> {
+    let before = items(&proxy["spec"]["tolerations"]);
+    let mut tolerations = before.to_vec();
+    for toleration in tolerations.iter_mut().filter_map(Value::as_object_mut) {
+        toleration.remove("tolerationSeconds");
+    }
+    let change = Change::Patch(json!({"spec": {"tolerations": tolerations}}));
+    (tolerations != before).then_some(Step { change, says: "Kept the proxy" })
+}
+
 /// The ConfigMaps and Secrets that a delegate uses, by kind and key.
 fn needs(delegate: &Value) -> Vec<(String, ObjectKey)> {
     let (references, namespace) = (References::of_pod_specs([&delegate["spec"]]), key_of(delegate).namespace);
@@ -241,8 +278,6 @@ fn restore(kind: &Resource, original: &Value, keeps_label: bool) -> Option<Step>
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -270,6 +305,7 @@ mod tests {
             fates: [("owned".to_owned(), Fate::Stops), ("bare".to_owned(), Fate::RunsOn)].into(),
             originals: ["original".to_owned()].into(),
             secrets: Vec::new(),
+            settled: RefCell::default(),
         };
         let child = |source: Option<&str>, parent: &str| {
             let labels = json!({PARENT_CLUSTER_LABEL: source, PARENT_UID_LABEL: parent});
@@ -291,6 +327,19 @@ mod tests {
         let mut chaperoned = child(Some("hub"), "owned");
         chaperoned["metadata"]["ownerReferences"] = json!([{"kind": "PodChaperon"}]);
         assert_eq!(offloaded.fate_of(&chaperoned), None, "it goes with its chaperon");
+
+        let proxy = json!({"metadata": {"uid": "bare"}, "spec": {"nodeName": "east"}});
+        assert!(offloaded.is_awaited(&proxy), "its target was not reached");
+        offloaded.settled.borrow_mut().insert("bare".to_owned());
+        assert!(!offloaded.is_awaited(&proxy));
+    }
+
+    #[test]
+    fn a_proxy_that_is_kept_tolerates_its_node_for_ever() {
+        let lasting = json!({"spec": {"tolerations": [{"key": "a"}]}});
+        let step = shield(&json!({"spec": {"tolerations": [{"key": "a", "tolerationSeconds": 300}]}}));
+        assert_eq!(shield(&lasting), None);
+        assert_eq!(step.map(|step| step.change), Some(Change::Patch(lasting)));
     }
 
     #[test]

@@ -70,6 +70,16 @@ impl Remote {
         })
     }
 
+    /// Whether a tenant chose its address, which a dry run from an operator's machine should not dial.
+    pub fn is_tenants(&self) -> bool {
+        self.namespace.is_some()
+    }
+
+    /// Says that a dry run leaves it out.
+    pub fn skip(&self) {
+        output::warn(format_args!("a dry run does not look into {}, which is a tenant's", self.name));
+    }
+
     /// Reads its kubeconfig. Nothing is sent to it yet.
     pub async fn connect<'a>(&self, hub: &Cleaner<'a>) -> Result<Cleaner<'a>> {
         let Self { name, secret, entry, context, trust, .. } = self;
