@@ -108,9 +108,14 @@ impl Extension {
         }
         if !is_held || metadata.annotations.as_ref().is_some_and(|all| all.contains_key(OPERATION_ANNOTATION)) {
             // The annotation stays until this is written, so the gardenlet never takes an old success for a new one.
-            if copy.status.last_operation.as_ref().is_none_or(|last| last.state != "Processing") {
+            // The host key comes before the finalizer, since uninstalling knows by it that the finalizer is ours.
+            let has_key = copy.status.provider_status.as_ref().is_some_and(|it| it.host_key.is_some());
+            if !has_key || copy.status.last_operation.as_ref().is_none_or(|last| last.state != "Processing") {
                 let last_operation = Some(operation(&copy.status, ("Processing", 1), "Opening the jump host", now));
-                return self.report(&key, &copy, BastionStatus { last_operation, ..copy.status.clone() }).await;
+                let grant = copy.status.provider_status.clone().and_then(|it| it.grant);
+                let provider_status = Some(ProviderStatus { host_key: Some(self.entrance.host_key.clone()), grant });
+                let status = BastionStatus { last_operation, provider_status, ..copy.status.clone() };
+                return self.report(&key, &copy, status).await;
             }
             finalizers.push(FINALIZER.to_owned());
             return self.mark(&key, &copy, finalizers).await;
