@@ -1,8 +1,8 @@
 //! A connection to one cluster, and the rules that every call on it follows.
 //!
 //! A call waits for a slot and for the rate limit, and from then on has a deadline. It is sent again only when the
-//! API server says that it did nothing: after a 429, and after a 401 that fresh credentials may cure. Any other
-//! retry is the caller's decision, since only the caller knows whether its write is still wanted.
+//! API server says that it did nothing: after a 429, a 401 that fresh credentials may cure, and a 403 from a server
+//! that was still starting. Any other retry is the caller's decision, since only it knows whether its write is wanted.
 
 mod discovery;
 mod kubeconfig;
@@ -213,7 +213,10 @@ impl Connection {
 
     async fn in_turn<T>(&self, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
         let _turn = self.shared.lanes.enter(self.lane).await;
-        tokio::time::timeout(self.deadline, call).await.unwrap_or(Err(ApiError::Timeout(self.deadline)))
+        tokio::time::timeout(self.deadline, call).await.unwrap_or_else(|_| {
+            self.shared.transport.note_outage();
+            Err(ApiError::Timeout(self.deadline))
+        })
     }
 
     async fn succeed(&self, request: &Request<Bytes>) -> Result<Response<Incoming>, ApiError> {

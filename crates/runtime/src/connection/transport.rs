@@ -103,6 +103,10 @@ impl Transport {
         }
     }
 
+    pub(super) fn note_outage(&self) {
+        *self.away.lock() = Some(Instant::now());
+    }
+
     fn may_be_starting(&self) -> bool {
         self.away.lock().is_some_and(|at| at.elapsed() < LONGEST_START)
     }
@@ -132,7 +136,7 @@ impl Transport {
             }
             Err(_) if fenced_out() => Err(ApiError::Fenced),
             Err(error) => {
-                *self.away.lock() = Some(Instant::now());
+                self.note_outage();
                 Err(ApiError::unreachable(&*error))
             }
         }
