@@ -69,7 +69,7 @@ impl Observer {
         Ok(())
     }
 
-    /// Whether every job has been loaded and decided on.
+    /// Whether the hub is in sight, and every job has been decided on.
     pub fn is_synced(&self) -> bool {
         self.is_synced.load(Ordering::Acquire)
     }
@@ -77,8 +77,14 @@ impl Observer {
     async fn follow(&self, mut feed: Feed, ledger: &Ledger, reporter: &Reporter) {
         loop {
             let started = Instant::now();
-            // Nothing can be said of the rival while the hub is out of sight.
-            let due = if ledger.is_fresh(HUB) { self.round(&mut feed, ledger, reporter) } else { None };
+            let due = if ledger.is_fresh(HUB) {
+                self.round(&mut feed, ledger, reporter)
+            } else {
+                // Nothing can be said of the rival while the hub is out of sight.
+                self.is_synced.store(false, Ordering::Release);
+                self.picture.lock().look_away();
+                None
+            };
             tokio::time::sleep(SHORTEST_PAUSE.max(started.elapsed() * PAUSE_FACTOR)).await;
             tokio::select! {
                 () = feed.changed() => {}

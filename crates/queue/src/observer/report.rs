@@ -70,7 +70,7 @@ impl Reporter {
 /// Every job that waits or runs, by namespace and name.
 pub(super) async fn list(State(observer): State<Arc<Observer>>) -> Result<Json<Value>, (StatusCode, &'static str)> {
     if !observer.is_synced() {
-        return Err((StatusCode::SERVICE_UNAVAILABLE, "the jobs are not loaded yet\n"));
+        return Err((StatusCode::SERVICE_UNAVAILABLE, "the hub's jobs are not loaded\n"));
     }
     let picture = observer.picture.lock();
     let mut entries: Vec<&Entry> = picture.entries().collect();

@@ -128,6 +128,13 @@ impl Picture {
         self.jobs.insert(key, entry);
     }
 
+    /// Time that nobody watched is not held against the rival.
+    pub fn look_away(&mut self) {
+        for entry in self.jobs.values_mut().filter(|entry| entry.disagreement.is_none()) {
+            entry.startable_since = None;
+        }
+    }
+
     pub fn remove(&mut self, planner: &mut Planner, key: &JobKey) {
         self.jobs.remove(key);
         planner.remove(key);
