@@ -21,7 +21,8 @@ use tokio::time::{sleep, timeout};
 /// Of the default Lease.
 const RENEWAL_PERIOD: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(10);
-const TIME_TO_SETTLE: Duration = Duration::from_secs(10);
+/// Covers the process's handing back of start-up's memory. What it holds only grows from then on.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(35);
 
 const WRITES: [&str; 6] = ["POST", "PUT", "PATCH", "APPLY", "DELETE", "DELETECOLLECTION"];
 const HEARTBEATS: [&str; 2] = ["leases", "nodes/status"];
@@ -96,6 +97,7 @@ async fn configure(testbed: &Testbed) -> Result<()> {
 
 async fn idle(testbed: &Testbed, controller: &Controller, spell: Duration) -> Result<()> {
     let id = controller.id().context("the controller has ended")?;
+    println!("after start-up: {:.1} MiB resident", Footprint::of(id)?.resident);
     sleep(TIME_TO_SETTLE).await;
     let (earlier, before, began) = (writes(testbed).await?, Footprint::of(id)?, Instant::now());
     sleep(spell).await;

@@ -2,6 +2,8 @@
 
 mod callbacks;
 mod leader;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod memory;
 mod observing;
 mod process;
 pub mod settings;
@@ -90,6 +92,8 @@ async fn host_with<T>(
     let Some(_running) = process.shutdown.unless_requested(start(&process)).await.transpose()? else { return Ok(()) };
     let leadership = election.map(|election| election.start(&process.hub));
     drop(starting);
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    process.shutdown.spawn_cancellable(memory::trim_now_and_then());
     serve(&process, leadership).await
 }
 
