@@ -10,11 +10,13 @@ image:
 # Only decide and report, beside Kueue or MCAD: one pod of the queue, which can only read. Nothing else is installed.
 observe: false
 
-# Each component brings its own kinds, rights and webhooks, and only while it is on.
+# Each component brings its own kinds, rights and webhooks. After turning one off, run `roadstead uninstall` for it.
 queue:
   enabled: true
   # While the webhooks do not answer, refuse a job that a LocalQueue named `default` would have taken.
   guardDefaultQueues: true
+  # Who may ask the live API, and so see the totals of clusters and queues. On GKE this default is any Google account.
+  liveGroups: ["system:authenticated"]
 
 offload:
   enabled: false # It may read and update every Secret, since Secrets follow pods.
@@ -25,12 +27,11 @@ schedules:
 bastion:
   enabled: false
   mode: auto # Or standalone, garden or extension.
-  advertise: "" # HOST[:PORT] at which users reach the Service below. Only a garden needs none.
+  advertise: "" # HOST at which users reach the Service below, or HOST:PORT. Only a garden needs none.
   service:
     type: LoadBalancer
     port: 22
     nodePort: null
-    annotations: {}
     # A Bastion names the addresses that it admits, so the client's must arrive.
     externalTrafficPolicy: Local
     loadBalancerSourceRanges: []
@@ -68,7 +69,7 @@ flags:
 
 crds:
   install: true # By a Job, before each install and upgrade. A rollback or an uninstall leaves them.
-  takeOver: false # Also replace definitions that another project installed.
+  takeOver: [] # API groups whose definitions to replace although another project installed them.
 
 uninstall:
   cleanUp: true # By a Job, which removes Roadstead's webhooks and finalizers.
@@ -85,6 +86,7 @@ deployments:
     affinity: {}
     labels: {}
     annotations: {}
+    serviceAnnotations: {}
     env: []
     volumes: []
     volumeMounts: []

@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: No replica of the controllers leads, so nothing new starts. Running work goes on.
           description: Run `roadstead doctor`, and read the log of the Deployment `roadstead`.
+      - alert: RoadsteadUnreachable
+        expr: max(aggregator_unavailable_apiservice{name="v1alpha1.live.roadstead.dev"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The API server cannot call Roadstead, so it refuses every queued job.
+          description: Run `roadstead doctor`. A firewall or NetworkPolicy may be closed to port 9443.
       - alert: RoadsteadReplicaDown
         expr: up{job="roadstead"} == 0
         for: 15m

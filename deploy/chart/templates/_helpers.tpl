@@ -7,6 +7,13 @@
 {{- ternary (list "queue") $on .Values.observe | toJson -}}
 {{- end }}
 
+{{/* Those, and any that an earlier revision ran: what they left is still to be cleared up. */}}
+{{- define "roadstead.componentsEver" -}}
+{{- $installed := lookup "apps/v1" "Deployment" .Release.Namespace "roadstead" -}}
+{{- $earlier := dig "metadata" "annotations" "roadstead.dev/components" "" $installed | splitList "," -}}
+{{- concat (include "roadstead.components" . | fromJsonArray) $earlier | compact | uniq | toJson -}}
+{{- end }}
+
 {{/*
 The Deployments to make, as a JSON list. Each has the name of its account and Service too, the key of its settings under
 `deployments`, the roles whose rules it gets, its variables, and its ports beside those for probes and metrics.
@@ -22,7 +29,11 @@ The Deployments to make, as a JSON list. Each has the name of its account and Se
 {{- end -}}
 {{- $bastion := dict -}}
 {{- if has "bastion" $on -}}
-  {{- $bastion = dict "BASTION_MODE" $values.bastion.mode "SSH_ADVERTISE" $values.bastion.advertise -}}
+  {{- $service := $values.bastion.service -}}
+  {{- $address := $values.bastion.advertise -}}
+  {{- $port := ternary ($service.nodePort | default $service.port) $service.port (eq $service.type "NodePort") -}}
+  {{- if and $address (not (contains ":" $address)) }}{{ $address = printf "%s:%d" $address (int $port) }}{{ end -}}
+  {{- $bastion = dict "BASTION_MODE" $values.bastion.mode "SSH_ADVERTISE" $address -}}
 {{- end -}}
 
 {{- $env := dict "COMPONENTS" (without $on "console" | join ",") -}}
@@ -126,6 +137,7 @@ securityContext:
 {{/* Says `true` unless somebody else has made this object. Takes the root, and an apiVersion, kind and name. */}}
 {{- define "roadstead.mayOwn" -}}
 {{- $found := lookup (index . 1) (index . 2) "" (index . 3) -}}
-{{- $owner := dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found -}}
-{{- if or (not $found) (eq $owner (first .).Release.Name) }}true{{ end -}}
+{{- $marks := dig "metadata" "annotations" dict $found -}}
+{{- $owner := printf "%s/%s" (get $marks "meta.helm.sh/release-namespace") (get $marks "meta.helm.sh/release-name") -}}
+{{- if or (not $found) (eq $owner (printf "%s/%s" (first .).Release.Namespace (first .).Release.Name)) }}true{{ end -}}
 {{- end }}

@@ -1,16 +1,16 @@
 {{/*
-The rules of some roles for the features that are on, as a JSON object by namespace. Those of the whole cluster are
-under "". Takes the root and a list of the roles' names in files/generated.yaml.
+The rules of some roles, as a JSON object by namespace. Those of the whole cluster are under "". Takes the root, a list
+of the roles' names in files/generated.yaml, and a list of components, or nothing for those that are on.
 */}}
 {{- define "roadstead.rules" -}}
 {{- $root := first . -}}
-{{- $features := prepend (include "roadstead.components" $root | fromJsonArray) "always" -}}
+{{- $features := prepend (last . | default (include "roadstead.components" $root | fromJsonArray)) "always" -}}
 {{- if and (has "labs" $features) $root.Values.labs.runTerraform }}{{ $features = append $features "terraform" }}{{ end -}}
-{{- if $root.Values.observe }}{{ $features = list "observe" }}{{ end -}}
+{{- if and $root.Values.observe (not (last .)) }}{{ $features = list "observe" }}{{ end -}}
 {{- $names := dict "CLUSTER" "" "RELEASE" $root.Release.Namespace "LABS" $root.Values.labs.namespace -}}
 {{- $declared := ($root.Files.Get "files/generated.yaml" | fromYaml).rules -}}
 {{- $found := dict -}}
-{{- range $role := last . -}}
+{{- range $role := index . 1 -}}
   {{- range $feature := $features -}}
     {{- range $place, $rules := dig $role $feature dict $declared -}}
       {{- $namespace := dig $place $place $names -}}
@@ -22,7 +22,10 @@ under "". Takes the root and a list of the roles' names in files/generated.yaml.
 {{- toJson $found | replace (quote "RELEASE") (quote $names.RELEASE) | replace (quote "LABS") (quote $names.LABS) -}}
 {{- end }}
 
-{{/* A ServiceAccount, and the roles of the same name. Takes `root` and `name`, and perhaps more `roles` and `annotations`. */}}
+{{/*
+A ServiceAccount, and the roles of the same name. Takes `root` and `name`, and perhaps more `roles`, other `components`
+than are on, and `annotations`.
+*/}}
 {{- define "roadstead.account" -}}
 {{- $metadata := dict "name" .name "labels" (include "roadstead.labels" .root | fromYaml) -}}
 {{- with .annotations }}{{ $_ := set $metadata "annotations" . }}{{ end }}
@@ -30,7 +33,7 @@ under "". Takes the root and a list of the roles' names in files/generated.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- merge (dict "namespace" .root.Release.Namespace) $metadata | toYaml | nindent 2 }}
-{{- range $namespace, $rules := include "roadstead.rules" (list .root (prepend (.roles | default list) .name)) | fromJson }}
+{{- range $namespace, $rules := include "roadstead.rules" (list .root (prepend (.roles | default list) .name) .components) | fromJson }}
 {{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
 {{- $metadata := merge (ternary dict (dict "namespace" $namespace) (empty $namespace)) $metadata }}
 ---

@@ -6,6 +6,9 @@
 {{- if and (has "bastion" $on) (ne .Values.bastion.mode "garden") (not .Values.bastion.advertise) }}
   {{- fail "set bastion.advertise to the HOST[:PORT] at which users will reach the Service roadstead-jump-host" }}
 {{- end }}
+{{- if and (has "bastion" $on) (eq .Values.bastion.mode "extension") (not (get .Values.flags "bastion-extension-types")) }}
+  {{- fail "an extension needs flags.bastion-extension-types, and the garden's kubeconfig in flags.garden-kubeconfig" }}
+{{- end }}
 {{- if has "labs" $on }}
   {{- if eq .Values.labs.namespace .Release.Namespace }}
     {{- fail "labs.namespace must differ from the release's, since the shell server may read its Secrets and exec in its pods" }}

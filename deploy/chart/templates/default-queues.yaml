@@ -1,4 +1,6 @@
-{{- if and .Values.queue.enabled .Values.queue.guardDefaultQueues .Values.webhooks.enabled (not .Values.observe) }}
+{{- /* Where Kueue runs, the queues are Kueue's, and Roadstead labels no job. */ -}}
+{{- $kueue := lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "kueue-mutating-webhook-configuration" }}
+{{- if and .Values.queue.enabled .Values.queue.guardDefaultQueues .Values.webhooks.enabled (not .Values.observe) (not $kueue) }}
 # The webhook that sends an unlabelled job to its namespace's default queue fails open, since it sees every Job of the
 # cluster. This closes that gap from inside the API server, and only in namespaces that have such a queue.
 apiVersion: admissionregistration.k8s.io/v1
@@ -23,7 +25,9 @@ spec:
     - name: not-roadstead
       expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:roadstead'
     - name: not-part-of-something
-      expression: object.metadata.?ownerReferences.orValue([]).all(owner, owner.kind in ['CronJob', 'RayCronJob'])
+      expression: >-
+        object.metadata.?ownerReferences.orValue([]).all(owner,
+        !owner.?controller.orValue(false) || owner.kind in ['CronJob', 'RayCronJob'])
     - name: not-managed-by-another
       expression: >-
         object.?spec.?runPolicy.?managedBy.or(object.?spec.?managedBy).orValue('kubernetes.io/job-controller') in

@@ -13,6 +13,10 @@ metadata:
   labels:
     {{- include "roadstead.labels" $ | nindent 4 }}
     {{- include "roadstead.selector" $part | nindent 4 }}
+  {{- if eq $part.key "controllers" }}
+  annotations:
+    roadstead.dev/components: {{ include "roadstead.componentsEver" $ | fromJsonArray | join "," }}
+  {{- end }}
 spec:
   replicas: {{ $settings.replicas }}
   strategy:

@@ -3,30 +3,34 @@ Two Jobs, each under an account that exists only while it runs.
 
 Definitions are not templates, because a rollback would then take new fields away, and with them what users have stored
 there. The clean-up runs after the controllers are gone, or they would put back what it removes.
+
+An observer has neither, unless it is rolled back to from a revision that wrote.
 */ -}}
 {{- $on := include "roadstead.components" . | fromJsonArray }}
-{{- $components := printf "--components=%s" (join "," $on) }}
 {{- $jobs := list }}
-{{- if .Values.crds.install }}
-  {{- $args := concat (list "crds" "--apply" $components) (ternary (list "--take-over") list .Values.crds.takeOver) }}
-  {{- $jobs = append $jobs (dict "args" $args "hook" "pre-install,pre-upgrade") }}
+{{- if and .Values.crds.install (not .Values.observe) }}
+  {{- $args := list "crds" "--apply" }}
+  {{- with .Values.crds.takeOver }}{{ $args = append $args (printf "--take-over=%s" (join "," .)) }}{{ end }}
+  {{- $jobs = append $jobs (dict "args" $args "components" $on "hook" "pre-install,pre-upgrade") }}
 {{- end }}
 {{- if .Values.uninstall.cleanUp }}
-  {{- $args := list "uninstall" $components (printf "--namespace=%s" .Release.Namespace) }}
-  {{- if has "labs" $on }}
+  {{- $components := include "roadstead.componentsEver" . | fromJsonArray }}
+  {{- $args := list "uninstall" (printf "--namespace=%s" .Release.Namespace) }}
+  {{- if has "labs" $components }}
     {{- $args = append $args (printf "--labs-namespace=%s" .Values.labs.namespace) }}
   {{- end }}
   {{- range $flag, $value := pick .Values.flags "cluster-name" "trust-member-kubeconfigs" }}
     {{- if $value }}{{ $args = append $args (printf "--%s=%v" $flag $value) }}{{ end }}
   {{- end }}
-  {{- $jobs = append $jobs (dict "args" $args "hook" "post-delete") }}
+  {{- $hook := ternary "post-rollback" "post-delete" .Values.observe }}
+  {{- $jobs = append $jobs (dict "args" $args "components" $components "hook" $hook) }}
 {{- end }}
 
 {{- $settings := (include "roadstead.parts" . | fromJsonArray | first).settings }}
-{{- range ternary list $jobs .Values.observe }}
+{{- range $jobs }}
 {{- $name := printf "roadstead-%s" (first .args) }}
 {{- $annotations := dict "helm.sh/hook" .hook "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
-{{- include "roadstead.account" (dict "root" $ "name" $name "annotations" $annotations) }}
+{{- include "roadstead.account" (dict "root" $ "name" $name "components" .components "annotations" $annotations) }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -42,7 +46,9 @@ spec:
   backoffLimit: 2
   template:
     metadata:
-      labels: {{- include "roadstead.labels" $ | nindent 8 }}
+      labels:
+        {{- include "roadstead.labels" $ | nindent 8 }}
+        {{- with $settings.labels }}{{ toYaml . | nindent 8 }}{{ end }}
       {{- with $settings.annotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -52,5 +58,8 @@ spec:
       {{- include "roadstead.pod" (list $ $settings) | nindent 6 }}
       containers:
         - {{ include "roadstead.container" (list $ $settings) | indent 10 | trim }}
-          args: {{ toJson .args }}
+          args: {{ append .args (printf "--components=%s" (join "," .components)) | toJson }}
+          env: {{ toJson $settings.env }}
+          volumeMounts: {{ toJson $settings.volumeMounts }}
+      volumes: {{ toJson $settings.volumes }}
 {{- end }}

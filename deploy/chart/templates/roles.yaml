@@ -2,7 +2,7 @@
 {{- $accounts := list "roadstead" "roadstead-console" "roadstead-labs-api" "roadstead-labs-shell" "roadstead-jump-host"
       "roadstead-crds" "roadstead-uninstall" }}
 {{- range $name, $_ := (.Files.Get "files/generated.yaml" | fromYaml).rules }}
-{{- $rules := get (include "roadstead.rules" (list $ (list $name)) | fromJson) "" }}
+{{- $rules := get (include "roadstead.rules" (list $ (list $name) list) | fromJson) "" }}
 {{- if and $rules (not (has $name $accounts)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -31,7 +31,9 @@ metadata:
   labels: {{- include "roadstead.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: roadstead-live}
 subjects:
-  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+  {{- range .Values.queue.liveGroups }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- end }}
 {{- end }}
 
 {{- if not .Values.observe }}

@@ -10,7 +10,7 @@ metadata:
   name: {{ $part.name }}
   namespace: {{ quote $.Release.Namespace }}
   labels: {{- include "roadstead.labels" $ | nindent 4 }}
-  {{- with $exposed.annotations }}
+  {{- with $part.settings.serviceAnnotations }}
   annotations: {{ toJson . }}
   {{- end }}
 spec:

@@ -10,7 +10,8 @@
 {{- range $objects }}
 {{- if include "roadstead.mayOwn" (list $ .apiVersion .kind .metadata.name) }}
 {{- $_ := set .metadata "labels" (include "roadstead.labels" $ | fromYaml) }}
-{{- $_ := set .metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{- $_ := set .metadata "annotations" (dict "helm.sh/resource-policy" "keep"
+      "argocd.argoproj.io/sync-options" "Prune=false,Delete=false") }}
 ---
 {{ toYaml . }}
 {{- end }}

@@ -75,7 +75,10 @@ async fn an_outage_and_an_uninstall_harm_nobody(scene: &Scene) -> Result<()> {
     })
     .await?;
     let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "owner", "uid": pod.uid(), "controller": true});
-    dry_run(scene, &unlabelled("owned").with(json!({"metadata": {"ownerReferences": [owner]}}))).await?;
+    let owned = unlabelled("owned").with(json!({"metadata": {"ownerReferences": [owner]}}));
+    dry_run(scene, &owned).await?;
+    let collected = owned.with_at("/metadata/ownerReferences/0", json!({"controller": null}));
+    ensure!(dry_run(scene, &collected).await.is_err(), "an owner that is no controller let a Job through");
     dry_run(scene, &unlabelled("foreign").spec(json!({"managedBy": "example.com/other"}))).await?;
 
     release::helm(testbed, &["uninstall", "roadstead", "--wait"]).await?;

@@ -58,13 +58,18 @@ async fn a_component_brings_only_its_own_rights_and_deployments() -> Result<()> 
         }
         let [own, widest] = [&objects, &declared].map(|objects| rules(objects, |name| name == "roadstead"));
         ensure!(!own.is_empty() && own.is_subset(&widest), "with {on} it has {:?}", &own - &widest);
+        let of_servers = |rule: &&String| {
+            rule.contains("consolesessions") || (on != "offload" && on != "schedules" && rule.contains("pods/exec"))
+        };
+        assert_eq!(own.iter().find(of_servers), None, "the controllers with {on}");
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn an_observer_can_only_read() -> Result<()> {
-    let objects = render("observe=true,labs.enabled=true").await?;
+    let mut objects = render("observe=true,labs.enabled=true").await?;
+    objects.retain(|it| it.text("/metadata/annotations/helm.sh~1hook") != "post-rollback");
     let kinds = BTreeSet::from_iter(objects.iter().map(Object::kind).filter(|kind| !kind.contains("Role")));
     assert_eq!(Vec::from_iter(kinds), ["Deployment", "Service", "ServiceAccount"]);
     let verbs = objects.iter().flat_map(|it| it.items("/rules")).flat_map(|rule| rule["verbs"].as_array()).flatten();
@@ -80,6 +85,7 @@ async fn bad_values_are_refused_by_name() -> Result<()> {
         ("console.ingress.host=https://console.example.org", "host"),
         ("queue.enabled=false", "at least one"),
         ("bastion.enabled=true,bastion.advertise=", "bastion.advertise"),
+        ("bastion.enabled=true,bastion.mode=extension", "bastion-extension-types"),
         ("flags.fair-shares=true", "flags.fair-shares is not a flag"),
         ("flags.components=labs", "set by the chart"),
         ("console.oidc.clientId=console", "issuerUrl"),
