@@ -68,13 +68,14 @@ struct Soak<'a> {
     replicas: &'a Replicas,
     checker: &'a Checker,
     tally: &'a Tally,
+    is_long: bool,
 }
 
 /// With no `length`, it lasts until each fault has struck once.
 async fn soak(scene: &Scene, length: Option<Duration>) -> Result<()> {
     let seed = setting("SEED", 1)?;
     let (replicas, checker, tally) = (Replicas::default(), Checker::start(&scene.testbed).await?, Tally::default());
-    let soak = Soak { scene, replicas: &replicas, checker: &checker, tally: &tally };
+    let soak = Soak { scene, replicas: &replicas, checker: &checker, tally: &tally, is_long: length.is_some() };
     // Takeovers are most of a brief soak. A shorter Lease than this is lost too often on a busy machine.
     let flags: &[&str] = if length.is_some() { &[] } else { &["--lease-duration=8s"] };
     let outcome = tokio::select! {

@@ -39,9 +39,10 @@ impl Quotas {
         Ok(())
     }
 
-    /// Otherwise the load was too light to show anything.
+    /// Otherwise the load was too light to show anything. Only the largest queues count: a pod or two fill others.
     pub fn check_some_was_reached(&self, runs: &Runs) -> Result<()> {
-        ensure!(self.uses(runs).any(|(_, quota, used)| used.peak >= quota), "no queue was ever full");
+        let largest = self.0.values().copied().max().unwrap_or_default();
+        ensure!(self.uses(runs).any(|(_, _, used)| used.peak >= largest), "no large queue was ever full");
         Ok(())
     }
 
@@ -125,10 +126,23 @@ mod tests {
     }
 
     #[test]
+    fn a_job_that_nobody_announced_is_charged_for_one_pod() {
+        let (quotas, mut runs) = after(&[(0, 9)]);
+        for name in ["needed", "spare"] {
+            runs.see(&ended(pod("a", "a", name, 0), "Succeeded", 2), false, at(1000));
+        }
+        quotas.check(&runs).unwrap();
+        runs.see(&ended(pod("b", "b", "third", 0), "Succeeded", 2), false, at(1000));
+        complaint(quotas.check(&runs));
+    }
+
+    #[test]
     fn a_load_that_fills_no_queue_shows_nothing() {
         let (quotas, runs) = after(&[(0, 5), (5, 9)]);
         complaint(quotas.check_some_was_reached(&runs));
-        let (quotas, runs) = after(&[(0, 5), (2, 9)]);
+        let (mut quotas, runs) = after(&[(0, 5), (2, 9)]);
         quotas.check_some_was_reached(&runs).unwrap();
+        quotas.set("larger", 4);
+        complaint(quotas.check_some_was_reached(&runs));
     }
 }

@@ -41,6 +41,8 @@ struct Run {
     /// By UID: when each pod surely existed.
     pods: BTreeMap<String, Timestamp>,
     ended: BTreeSet<String>,
+    /// Of the pods that have ended.
+    last_end: Option<Timestamp>,
     succeeded: usize,
     had_a_node: bool,
     is_queued: bool,
@@ -69,6 +71,11 @@ impl Freezes {
 
     pub fn cover(&self, time: Timestamp) -> bool {
         self.0.iter().any(|freeze| freeze.contains(&time))
+    }
+
+    /// Whether one of them covers all from `start` to `end`.
+    fn span(&self, start: Timestamp, end: Timestamp) -> bool {
+        self.0.iter().any(|freeze| freeze.contains(&start) && end <= freeze.end)
     }
 }
 
@@ -104,7 +111,9 @@ impl Runs {
             return;
         }
         run.succeeded += usize::from(pod.phase() == "Succeeded");
-        let is_needed = self.expected.get(work).is_some_and(|needed| run.ended.len() <= *needed);
+        run.last_end = run.last_end.max(end_of(pod));
+        // No client announces a slot's Job, which has one pod.
+        let is_needed = run.ended.len() <= self.expected.get(work).copied().unwrap_or(1);
         if let (Some((queue, cpus)), Some(until), true) = (queue, end_of(pod), is_needed) {
             self.charges.push(Charge { queue: queue.to_owned(), pod: pod.name().to_owned(), cpus, time: since..until });
         }
@@ -129,9 +138,11 @@ impl Runs {
         Ok(())
     }
 
-    /// Whether a frozen leader may have admitted a run, which has not come to anything.
+    /// Whether a frozen leader may have admitted a run, which came to nothing and was stopped in time. A pod is judged
+    /// only once it has ended, since its trail may lag.
     fn may_be_undone(&self, run: &Run) -> bool {
-        run.is_queued && run.succeeded == 0 && run.pods.values().min().is_some_and(|began| self.freezes.cover(*began))
+        let is_in_time = |&began: &Timestamp| self.freezes.span(began, run.last_end.unwrap_or(began));
+        run.is_queued && run.succeeded == 0 && run.pods.values().min().is_some_and(is_in_time)
     }
 }
 
@@ -205,13 +216,24 @@ pub mod tests {
     }
 
     #[test]
-    fn only_a_run_that_a_frozen_leader_began_and_that_was_stopped_is_excused() {
-        let check = |began, phase| {
-            after([ended(pod("w", "a", "1", began), phase, began + 2), pod("w", "b", "2", 200)]).check_none_is_doubled()
+    fn only_a_run_that_a_frozen_leader_began_and_that_was_stopped_in_time_is_excused() {
+        let check = |began, phase, end| {
+            after([ended(pod("w", "a", "1", began), phase, end), pod("w", "b", "2", 200)]).check_none_is_doubled()
         };
-        check(111, "Failed").unwrap();
-        complaint(check(111, "Succeeded"));
-        complaint(check(120, "Failed"));
+        check(111, "Failed", 115).unwrap();
+        complaint(check(111, "Failed", 116));
+        complaint(check(111, "Succeeded", 113));
+        complaint(check(120, "Failed", 122));
+    }
+
+    #[test]
+    fn a_late_run_is_judged_by_the_last_of_its_pods_to_end() {
+        let mut runs = after([pod("w", "a", "1", 111), pod("w", "a", "2", 111), pod("w", "b", "3", 200)]);
+        runs.check_none_is_doubled().unwrap();
+        for (name, end) in [("1", 121), ("2", 113)] {
+            runs.see(&ended(pod("w", "a", name, 111), "Failed", end), false, at(1000));
+        }
+        complaint(runs.check_none_is_doubled());
     }
 
     #[test]

@@ -24,6 +24,12 @@ const QUEUES: [Queue; 2] = [
 ];
 const QUOTA: u32 = 4;
 
+/// Long enough that an excess of quota would show.
+const SHORT_SECONDS: f32 = 2.0;
+/// Long enough that a late admission which is never undone does not end by itself in time. A queue can stand still
+/// behind such a job, so a brief soak has none.
+const LONG_SECONDS: f32 = 10.0;
+
 /// ConfigMaps that go along to members.
 const SETTINGS_OF_JOBS: &str = "job-settings";
 const SETTINGS_OF_PODS: &str = "pod-settings";
@@ -63,7 +69,8 @@ pub async fn wrapper(soak: &Soak<'_>, name: &str, random: &mut Rng) -> Result<()
 
 pub async fn offloaded_pod(soak: &Soak<'_>, name: &str, random: &mut Rng) -> Result<()> {
     soak.checker.expect_work(name, 1);
-    let pod = working(soak.scene.pod(name), SETTINGS_OF_PODS, random).annotate("multicluster.admiralty.io/elect", "");
+    let pod = working(soak.scene.pod(name), SHORT_SECONDS, SETTINGS_OF_PODS, random);
+    let pod = pod.annotate("multicluster.admiralty.io/elect", "");
     let proxy = submit(soak.scene.hub(), somewhere(soak, pod, random)).await?;
     ensure!(proxy.text("/spec/schedulerName") == "admiralty-proxy", "{proxy} slipped past the webhook");
     see_it_done(soak, &proxy).await
@@ -74,14 +81,15 @@ fn charged_job(soak: &Soak<'_>, name: &str, random: &mut Rng) -> (Object, &'stat
     let Queue { name: queue, sizes, .. } = QUEUES[random.usize(..QUEUES.len())];
     let (pods, cpus) = sizes[random.usize(..sizes.len())];
     soak.checker.expect_work(name, pods as usize);
-    let job = working(soak.scene.plain_job(name).pods(pods).cpu(&cpus.to_string()), SETTINGS_OF_JOBS, random);
+    let seconds = if soak.is_long && random.u8(..6) == 0 { LONG_SECONDS } else { SHORT_SECONDS };
+    let job = working(soak.scene.plain_job(name).pods(pods).cpu(&cpus.to_string()), seconds, SETTINGS_OF_JOBS, random);
     (job.pod_template(json!({"metadata": {"annotations": {QUEUE_ANNOTATION: queue}}})), queue)
 }
 
-/// Its pods run for long enough that an excess of quota would show. Some need `settings`.
-fn working(manifest: Object, settings: &str, random: &mut Rng) -> Object {
+/// Its pods run for `seconds`, and up to two more. Some need `settings`.
+fn working(manifest: Object, seconds: f32, settings: &str, random: &mut Rng) -> Object {
     let marks = json!({"metadata": {"annotations": {WORK_ANNOTATION: manifest.name()}}});
-    let manifest = manifest.pod_template(marks).runs(&format!("sleep {:.1}", 2.0 + 2.0 * random.f32()));
+    let manifest = manifest.pod_template(marks).runs(&format!("sleep {:.1}", seconds + 2.0 * random.f32()));
     match random.u8(..4) {
         0 => manifest.container(json!({"envFrom": [{"configMapRef": {"name": settings}}]})),
         _ => manifest,

@@ -8,20 +8,22 @@ use jiff::Timestamp;
 use roadstead_e2e::{Object, manifest};
 use serde_json::json;
 
-use super::{Soak, persist, remove, submit, until};
+use super::{super::checker::QUEUE_ANNOTATION, Soak, persist, remove, submit, until};
 
 const QUEUE: &str = "calendar";
 
 pub async fn prepare(soak: &Soak<'_>, scale: u32) -> Result<()> {
+    soak.checker.set_quota(QUEUE, scale);
     submit(soak.scene.hub(), manifest::cluster_queue(QUEUE, scale)).await?;
     submit(soak.scene.hub(), manifest::local_queue(QUEUE, QUEUE).in_namespace(&soak.scene.namespace)).await.map(drop)
 }
 
-/// Its Jobs either end at once, or run a pod through the queue.
+/// Its Jobs either end at once, or run a pod through the queue, for long enough that an excess of quota would show.
 pub async fn run_for_a_while(soak: &Soak<'_>, name: &str, random: &mut Rng) -> Result<()> {
     let (scene, hub) = (soak.scene, soak.scene.hub());
     let (period, slots, completions, queue) = if random.bool() { (2, 6, 0, None) } else { (4, 3, 1, Some(QUEUE)) };
-    let job = scene.plain_job(name).runs("true").spec(json!({"completions": completions}));
+    let job = scene.plain_job(name).runs("sleep 2").spec(json!({"completions": completions}));
+    let job = job.pod_template(json!({"metadata": {"annotations": {QUEUE_ANNOTATION: QUEUE}}}));
     let schedule = manifest::object("roadstead.dev/v1alpha1", "Schedule", name).spec(json!({
         "schedule": format!("@every {period}s"),
         "catchUp": "All",
