@@ -494,7 +494,7 @@ rules:
         - {"apiGroups":["coordination.k8s.io"],"resourceNames":["roadstead-schedules"],"resources":["leases"],"verbs":["get","delete"]}
         - {"apiGroups":["coordination.k8s.io"],"resourceNames":["roadstead-bastion"],"resources":["leases"],"verbs":["get","delete"]}
         - {"apiGroups":["coordination.k8s.io"],"resourceNames":["roadstead-labs"],"resources":["leases"],"verbs":["get","delete"]}
-        - {"apiGroups":[""],"resources":["pods"],"verbs":["get"]}
+        - {"apiGroups":[""],"resources":["pods"],"verbs":["get","list"]}
     bastion:
       CLUSTER:
         - {"apiGroups":["admissionregistration.k8s.io"],"resourceNames":["roadstead-bastion"],"resources":["mutatingwebhookconfigurations"],"verbs":["get","delete"]}
