@@ -1,10 +1,15 @@
-{{/* The components that are on, as a JSON list. */}}
-{{- define "roadstead.components" -}}
+{{/* The components that the values turn on, as a JSON list. */}}
+{{- define "roadstead.enabled" -}}
 {{- $on := list -}}
 {{- range list "queue" "offload" "schedules" "bastion" "labs" "console" -}}
   {{- if (get $.Values .).enabled }}{{ $on = append $on . }}{{ end -}}
 {{- end -}}
-{{- ternary (list "queue") $on .Values.observe | toJson -}}
+{{- toJson $on -}}
+{{- end }}
+
+{{/* Those that run. */}}
+{{- define "roadstead.components" -}}
+{{- ternary (list "queue" | toJson) (include "roadstead.enabled" .) .Values.observe -}}
 {{- end }}
 
 {{/* Those, and any that an earlier revision ran: what they left is still to be cleared up. */}}

@@ -14,7 +14,7 @@ An observer has neither, unless it is rolled back to from a revision that wrote.
   {{- $jobs = append $jobs (dict "args" $args "components" $on "hook" "pre-install,pre-upgrade") }}
 {{- end }}
 {{- if .Values.uninstall.cleanUp }}
-  {{- $components := include "roadstead.componentsEver" . | fromJsonArray }}
+  {{- $components := include (ternary "roadstead.enabled" "roadstead.componentsEver" .Values.observe) . | fromJsonArray }}
   {{- $args := list "uninstall" (printf "--namespace=%s" .Release.Namespace) }}
   {{- if has "labs" $components }}
     {{- $args = append $args (printf "--labs-namespace=%s" .Values.labs.namespace) }}

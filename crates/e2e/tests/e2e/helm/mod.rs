@@ -14,7 +14,7 @@ use self::release::Release;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn installs_runs_each_component_and_uninstalls() -> Result<()> {
-    let Some(release) = Release::install().await? else { return Ok(()) };
+    let Some(release) = Release::install(&["observe=false"]).await? else { return Ok(()) };
     let story = async {
         release.testbed.play(components::scenarios()).await?;
         release.is_healthy().await?;
@@ -27,9 +27,10 @@ async fn installs_runs_each_component_and_uninstalls() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "takes minutes: `make rehearsal` runs it"]
 async fn rehearsal() -> Result<()> {
-    use self::rehearsal::nothing_is_lost_under_load;
-    let Some(release) = Release::install().await? else { return Ok(()) };
-    release.explain(release.testbed.play(scenarios![nothing_is_lost_under_load]).await).await
+    use self::rehearsal::{going_back_to_the_observer_frees_the_cluster, nothing_is_lost_under_load};
+    let Some(release) = Release::install(&["observe=true", "observe=false"]).await? else { return Ok(()) };
+    let scenarios = scenarios![nothing_is_lost_under_load, going_back_to_the_observer_frees_the_cluster];
+    release.explain(release.testbed.play_in_turn(scenarios).await).await
 }
 
 /// Takes a builder's object off the scene's own nodes, of which there are none here, and makes it small.

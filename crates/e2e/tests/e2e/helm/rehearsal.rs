@@ -21,7 +21,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::{
     anywhere,
     components::{enrol, offload, read_offloaded_log, schedule, site},
-    release::{CHART, helm},
+    release::{CHART, helm, kubectl},
 };
 
 const ARRIVALS: Duration = Duration::from_secs(2);
@@ -118,6 +118,14 @@ pub async fn nothing_is_lost_under_load(scene: &Scene) -> Result<()> {
     Ok(())
 }
 
+pub async fn going_back_to_the_observer_frees_the_cluster(scene: &Scene) -> Result<()> {
+    helm(&scene.testbed, &["rollback", "roadstead", "1", "--wait"]).await?;
+    let kinds = "mutatingwebhookconfigurations,validatingwebhookconfigurations,apiservices";
+    let left = kubectl(&scene.testbed, &["get", kinds, "-o=name"]).await?;
+    ensure!(!left.contains("/roadstead") && !left.contains(".live."), "the API server still calls Roadstead:\n{left}");
+    Ok(())
+}
+
 /// The installed definition is first made to lack a field, as the release before would have.
 async fn upgrade_and_roll_back(load: &Load<'_>) -> Result<()> {
     let (hub, testbed, member) = (load.scene.hub(), &load.scene.testbed, manifest::member_cluster("member-1"));
@@ -142,7 +150,7 @@ async fn upgrade_and_roll_back(load: &Load<'_>) -> Result<()> {
     takes(true).await?;
     load.goes_on("the upgrade").await?;
 
-    helm(testbed, &["rollback", "roadstead", "1", "--wait"]).await?;
+    helm(testbed, &["rollback", "roadstead", "2", "--wait"]).await?;
     eventually("every pod is old again", async || runs(env!("CARGO_PKG_VERSION")).await).await?;
     load.goes_on("the rollback").await?;
     ensure!(hub.get(&member).await?.count("/spec/preference") == 7, "the rollback lost the new field's value");

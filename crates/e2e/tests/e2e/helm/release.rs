@@ -1,6 +1,6 @@
 //! A sandbox that serves our image, and the chart installed in its hub.
 
-use std::{fmt::Write as _, net::SocketAddr, process::Stdio, sync::Arc};
+use std::{fmt::Write as _, iter, net::SocketAddr, process::Stdio, sync::Arc};
 
 use anyhow::{Context as _, Result, ensure};
 use roadstead_e2e::{NAMESPACE, Object, Testbed, binary, eventually, manifest, skip, ssh::succeed};
@@ -20,7 +20,9 @@ pub struct Release {
 
 impl Release {
     /// With every component on, and a member that has joined. There is none where containers cannot run.
-    pub async fn install() -> Result<Option<Self>> {
+    ///
+    /// Each of `revisions` is what one revision sets besides.
+    pub async fn install(revisions: &[&str]) -> Result<Option<Self>> {
         let folder = tempfile::tempdir()?;
         let image = folder.path().join("image.tar");
         succeed(Command::new(format!("{ROOT}/scripts/image.sh")).arg(binary()?).arg(&image)).await?;
@@ -32,11 +34,11 @@ impl Release {
             return Ok(None);
         }
         let release = Self { testbed };
-        release.explain(release.set_up().await).await?;
+        release.explain(release.set_up(revisions).await).await?;
         Ok(Some(release))
     }
 
-    async fn set_up(&self) -> Result<()> {
+    async fn set_up(&self, revisions: &[&str]) -> Result<()> {
         let Self { testbed } = self;
         let namespace = manifest::object("v1", "Namespace", NAMESPACE);
         testbed.hub.create(namespace.label("pod-security.kubernetes.io/enforce", "restricted")).await?;
@@ -54,7 +56,9 @@ impl Release {
             "flags": {"log-format": "text"},
         });
         let values = testbed.write("values.json", &values.to_string())?;
-        helm(testbed, &["install", "roadstead", CHART, "--values", &values, "--wait"]).await?;
+        for (verb, settings) in iter::once("install").chain(iter::repeat("upgrade")).zip(revisions) {
+            helm(testbed, &[verb, "roadstead", CHART, "--values", &values, "--set", settings, "--wait"]).await?;
+        }
         testbed.hub.create(manifest::object(manifest::KUEUE, "ResourceFlavor", manifest::ANY_FLAVOR)).await?;
         join(testbed).await
     }

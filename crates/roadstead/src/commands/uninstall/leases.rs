@@ -84,10 +84,16 @@ async fn wait_for_pods(hub: &Cleaner<'_>, removal: &Removal, timeout: Duration) 
 fn standing(pods: &[Value], removal: &Removal) -> Result<Vec<Component>, ObjectKey> {
     let has_ended = |pod: &Value| is_deleting(pod) || matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
     let mut staying = Vec::new();
-    for pod in pods.iter().filter(|pod| !has_ended(pod)) {
+    for pod in pods.iter().filter(|pod| !has_ended(pod) && !observes(pod)) {
         staying.extend(staying_in(pod, removal).ok_or_else(|| key_of(pod))?);
     }
     Ok(staying)
+}
+
+/// An observer stands for no Lease, and leaves nothing behind.
+fn observes(pod: &Value) -> bool {
+    let mut variables = items(&pod["spec"]["containers"]).iter().flat_map(|container| items(&container["env"]));
+    variables.any(|variable| variable["name"] == "ROADSTEAD_OBSERVE" && variable["value"] == "true")
 }
 
 /// What a pod runs, if that is known to be none of what is being removed.
@@ -216,7 +222,9 @@ mod tests {
             let container = json!({"env": [{"name": "ROADSTEAD_COMPONENTS", "value": runs}]});
             json!({"metadata": {"name": "a", "deletionTimestamp": deleted}, "spec": {"containers": [container]}})
         };
+        let observer = json!({"spec": {"containers": [{"env": [{"name": "ROADSTEAD_OBSERVE", "value": "true"}]}]}});
         for (case, pods, expected) in [
+            ("rolled back to an observer", vec![observer], Some(vec![])),
             ("none", vec![], Some(vec![])),
             ("upgraded", vec![pod("queue,offload", Some("t")), pod("queue", None)], Some(vec![Component::Queue])),
             ("being upgraded", vec![pod("queue,offload", None), pod("queue", None)], None),
