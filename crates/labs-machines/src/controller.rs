@@ -10,12 +10,11 @@ use roadstead_api::hobbyfarm::terraform::STATE_LABEL;
 use roadstead_api::hobbyfarm::{VirtualMachine, phase};
 use roadstead_labs_core::machines::{self, MachineConfig, Provisioner};
 use roadstead_labs_core::{Meta as _, Records};
-use roadstead_runtime::{ApiError, Events, Urgency, WorkQueue};
+use roadstead_runtime::{ApiError, Events, LeaderQueue, Urgency, WorkQueue};
 
 use crate::metrics::Counts;
 use crate::pod::{self, Pods};
 use crate::progress::Progress;
-use crate::queue::LeaderQueue;
 use crate::terraform::{self, Terraform};
 use crate::{Context, Options, external, reference, time_left};
 

@@ -17,7 +17,6 @@ mod external;
 mod metrics;
 mod pod;
 mod progress;
-mod queue;
 mod terraform;
 mod tofu;
 

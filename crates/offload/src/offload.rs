@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock};
 use roadstead_api::admiralty::{self, ClusterTarget};
 use roadstead_ledger::Ledger;
-use roadstead_runtime::{Metrics, ObjectKey, Resource, Rights, Urgency, Watch, WorkQueue};
+use roadstead_runtime::{LeaderQueue, Metrics, ObjectKey, Resource, Rights, Urgency, Watch, WorkQueue};
 use tokio::sync::{Notify, Semaphore};
 
 use crate::Context;
@@ -48,7 +48,7 @@ pub struct Offload {
 /// What needs attention. Subscribers only add to it.
 #[derive(Default)]
 pub(crate) struct Agenda {
-    pub(crate) proxies: WorkQueue<ObjectKey>,
+    pub(crate) proxies: LeaderQueue<ObjectKey>,
     /// By virtual node.
     pub(crate) targets: WorkQueue<String>,
     /// The set of targets may have changed.
@@ -102,8 +102,13 @@ impl Offload {
             return;
         }
         let keeper = Arc::new(Keeper::new(self.clone()));
+        let proxies = self.agenda.proxies.open();
+        self.context.proxies.all().iter().for_each(|proxy| proxies.add(proxy.key.clone(), Urgency::Urgent));
+        // A proxy may have gone while this process stood by, and left its delegate.
+        let outposts = Vec::from_iter(self.outposts.read().values().cloned());
+        outposts.iter().for_each(|outpost| outpost.revisit_parents());
         tokio::join!(
-            self.agenda.proxies.run(WORKERS, shutdown, |key| self.clone().turn(key)),
+            proxies.run(WORKERS, shutdown, |key| self.clone().turn(key)),
             self.agenda.targets.run(KEEPERS, shutdown, |node| keeper.clone().turn(node)),
             shutdown.unless_requested(self.retry_waiting()),
             shutdown.unless_requested(self.announce_kubelet()),

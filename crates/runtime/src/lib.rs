@@ -44,7 +44,7 @@ pub use server::{
 };
 pub use shutdown::Shutdown;
 pub use watch::{Store, Subscriber, Watch, Watches};
-pub use work_queue::{Urgency, WorkQueue};
+pub use work_queue::{LeaderQueue, Urgency, WorkQueue};
 
 /// The cryptography behind all of our TLS.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is kube's provider and a small build")]

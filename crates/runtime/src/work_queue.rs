@@ -4,6 +4,8 @@
 //! worked on twice at once, and one that is added meanwhile is worked on again afterwards. A key that is neither
 //! waiting, running nor timed takes no memory.
 
+mod leader;
+
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
     fmt::Debug,
@@ -18,6 +20,7 @@ use futures::FutureExt as _;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet, time::Instant};
 
+pub use self::leader::LeaderQueue;
 use crate::{ApiError, Backoff, Shutdown};
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));

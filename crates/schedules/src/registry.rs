@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use roadstead_api::schedule::RunPhase;
 use roadstead_api::timestamp::later;
-use roadstead_runtime::{ObjectKey, ParseError, Raw, Subscriber, Urgency, WorkQueue};
+use roadstead_runtime::{LeaderQueue, ObjectKey, ParseError, Raw, Subscriber, Urgency};
 
 use crate::booking::Booking;
 use crate::definition::Definition;
@@ -33,7 +33,7 @@ pub(crate) enum Task {
 #[derive(Default)]
 pub(crate) struct Registry {
     records: Mutex<Records>,
-    pub tasks: WorkQueue<Task>,
+    pub tasks: LeaderQueue<Task>,
 }
 
 /// Runs and bookings are ordered by name, so those of one schedule are a range.

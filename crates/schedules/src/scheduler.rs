@@ -157,7 +157,10 @@ impl Scheduler {
         let Context { fence, shutdown, .. } = &self.context;
         if shutdown.unless_requested(fence.opened()).await.is_some() {
             *self.leading_since.lock() = Timestamp::now();
-            self.registry.tasks.run(WORKERS, shutdown, |task| self.clone().work(task)).await;
+            let tasks = self.registry.tasks.open();
+            let schedules = Vec::from_iter(self.registry.lock().schedules.keys().cloned());
+            schedules.into_iter().for_each(|key| self.registry.wake(key));
+            tasks.run(WORKERS, shutdown, |task| self.clone().work(task)).await;
         }
     }
 

@@ -10,8 +10,8 @@ use prometheus_client::metrics::family::Family;
 use roadstead_api::gardener::operations::Bastion;
 use roadstead_api::gardener::shoot::Shoot;
 use roadstead_runtime::{
-    ApiError, Connection, Events, ObjectKey, ObjectRef, Propagation, Raw, Resource, Scope, Store, Subscriber, Urgency,
-    Watch, WorkQueue,
+    ApiError, Connection, Events, LeaderQueue, ObjectKey, ObjectRef, Propagation, Raw, Resource, Scope, Store,
+    Subscriber, Urgency, Watch,
 };
 
 use super::Context;
@@ -47,7 +47,7 @@ impl Record {
 /// The Bastions, by key and by the name of their cluster, and the queue of those that need a turn.
 #[derive(Default)]
 pub(super) struct Index {
-    pub queue: WorkQueue<ObjectKey>,
+    pub queue: LeaderQueue<ObjectKey>,
     state: Mutex<State>,
 }
 
@@ -69,6 +69,10 @@ impl Index {
         from_first
             .take_while(|(cluster, key)| cluster == name && (namespace.is_empty() || key.namespace == *namespace))
             .for_each(|(_, key)| self.queue.add(key.clone(), Urgency::Urgent));
+    }
+
+    pub fn wake_all(&self) {
+        self.state.lock().records.keys().for_each(|key| self.queue.add(key.clone(), Urgency::Urgent));
     }
 
     pub fn wake_namespace(&self, namespace: &str) {

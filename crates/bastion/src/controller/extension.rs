@@ -12,7 +12,7 @@ use roadstead_api::bastion::{Grant, HOST_KEY_ANNOTATION, PORT_ANNOTATION, REASON
 use roadstead_api::gardener::extensions::{self, BastionStatus, FINALIZER, LastError, LastOperation, ProviderStatus};
 use roadstead_api::gardener::{OPERATION_ANNOTATION, operations};
 use roadstead_api::timestamp::whole;
-use roadstead_runtime::{Connection, ObjectKey, Raw, Resource, Scope, Store, Urgency, Watch, Watches, WorkQueue};
+use roadstead_runtime::{Connection, LeaderQueue, ObjectKey, Raw, Resource, Scope, Store, Urgency, Watch, Watches};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -64,9 +64,13 @@ struct Extension {
 
 /// Starts to answer the Bastions of the given types.
 pub fn start(context: &Context, options: Options, entrance: Entrance) {
-    let queue = WorkQueue::new();
+    let queue = LeaderQueue::new();
     let woken = queue.clone();
     let copies = Store::<extensions::Bastion>::new(move |key| woken.add(key.clone(), Urgency::Urgent));
+    let wake_all = {
+        let (copies, queue) = (copies.clone(), queue.clone());
+        move || copies.objects().into_iter().for_each(|(key, _)| queue.add(key, Urgency::Urgent))
+    };
     // A Seed has few Bastions, so they are simply searched.
     let waker = |part: fn(&ObjectKey) -> &str| {
         let (copies, queue) = (copies.clone(), queue.clone());
@@ -89,7 +93,7 @@ pub fn start(context: &Context, options: Options, entrance: Entrance) {
     let seed = context.hub.clone();
     let extension =
         Arc::new(Extension { options, seed, entrance, copies, watch, hosted, originals, _garden_watch, policies });
-    context.work(queue, watches, move |key| extension.clone().turn(key));
+    context.work(queue, wake_all, watches, move |key| extension.clone().turn(key));
 }
 
 impl Extension {

@@ -16,7 +16,13 @@ use crate::rules::lifetime::Lifetime;
 pub fn start(context: &Context) {
     let (bastions, max_lifetime) = (Arc::new(Bastions::start(context)), context.limits.max_lifetime);
     let watches = vec![bastions.watch.clone(), bastions.shoots_watch.clone()];
-    context.work(bastions.index.queue.clone(), watches, move |key| turn(bastions.clone(), max_lifetime, key));
+    let index = bastions.index.clone();
+    context.work(
+        index.queue.clone(),
+        move || index.wake_all(),
+        watches,
+        move |key| turn(bastions.clone(), max_lifetime, key),
+    );
 }
 
 async fn turn(bastions: Arc<Bastions>, max_lifetime: Duration, key: ObjectKey) -> Outcome {

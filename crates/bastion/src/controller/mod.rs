@@ -29,7 +29,7 @@ use roadstead_api::gardener::extensions;
 use roadstead_api::gardener::operations::Bastion;
 use roadstead_api::gardener::shoot::Shoot;
 use roadstead_runtime::{
-    Connection, Events, Fence, Health, Metrics, ObjectKey, Resource, Rights, Shutdown, Watch, Watches, WorkQueue,
+    Connection, Events, Fence, Health, LeaderQueue, Metrics, ObjectKey, Resource, Rights, Shutdown, Watch, Watches,
 };
 
 use crate::rules::ceiling::Limits;
@@ -95,9 +95,11 @@ type Outcome = anyhow::Result<Option<Duration>>;
 
 impl Context {
     /// Gives keys their turns, from when this process leads and `watches` have caught up until it stops.
+    /// `wake_all` adds every key, since a standby keeps none.
     fn work<F>(
         &self,
-        queue: WorkQueue<ObjectKey>,
+        queue: LeaderQueue<ObjectKey>,
+        wake_all: impl FnOnce() + Send + 'static,
         watches: Vec<Watch>,
         turn: impl Fn(ObjectKey) -> F + Send + Sync + 'static,
     ) where
@@ -124,6 +126,8 @@ impl Context {
             };
             if shutdown.unless_requested(start).await.is_some() {
                 show(workers);
+                let queue = queue.open();
+                wake_all();
                 queue.run(workers, &shutdown, turn).await;
                 show(0);
             }

@@ -61,7 +61,8 @@ impl Standalone {
             members,
         });
         let worker = controller.clone();
-        context.work(controller.bastions.index.queue.clone(), watches, move |key| worker.clone().turn(key));
+        let index = controller.bastions.index.clone();
+        context.work(index.queue.clone(), move || index.wake_all(), watches, move |key| worker.clone().turn(key));
         controller
     }
 

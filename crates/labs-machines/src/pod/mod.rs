@@ -20,7 +20,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use roadstead_api::hobbyfarm::{VirtualMachine, phase};
 use roadstead_api::names::LAB_POD_LABEL as ROLE_LABEL;
 use roadstead_labs_core::{Meta as _, Records};
-use roadstead_runtime::{ApiError, Events, ObjectKey, Propagation, Resource};
+use roadstead_runtime::{ApiError, Events, LeaderQueue, ObjectKey, Propagation, Resource};
 use serde_json::json;
 
 use self::settings::Settings;
@@ -28,7 +28,6 @@ use self::sites::{Site, Sites};
 pub(crate) use self::view::PodView;
 use crate::controller::{Machine, Task, config_of};
 use crate::progress::Progress;
-use crate::queue::LeaderQueue;
 use crate::{Context, MACHINE_LABEL, Options, time_left};
 
 /// Keeps a machine until its pod is gone, and so its room is free.

@@ -12,7 +12,9 @@ use roadstead_api::names::{HUB, HUB_LABEL, PART_OF_LABEL, PART_OF_VALUE};
 use roadstead_fleet::{Cluster, FleetObserver};
 use roadstead_labs_core::{Meta as _, Records};
 use roadstead_planner::ClusterName;
-use roadstead_runtime::{ApiError, Connection, ObjectKey, Raw, Resource, Scope, Store, Urgency, Watch, Watches};
+use roadstead_runtime::{
+    ApiError, Connection, LeaderQueue, ObjectKey, Raw, Resource, Scope, Store, Urgency, Watch, Watches,
+};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -22,7 +24,6 @@ use super::view::PodView;
 use super::{ROLE_LABEL, pull};
 use crate::Context;
 use crate::controller::Task;
-use crate::queue::LeaderQueue;
 
 /// A member that falls silent must not keep the workers from the other clusters for long.
 const MEMBER_DEADLINE: Duration = Duration::from_secs(10);

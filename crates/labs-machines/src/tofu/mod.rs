@@ -16,13 +16,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use roadstead_api::hobbyfarm::terraform::{Condition, Execution, ExecutionSpec, STATE_LABEL, State};
 use roadstead_labs_core::{Meta as _, Records};
-use roadstead_runtime::{ApiError, Events, ObjectKey, Propagation, Resource, Scope, Store, Urgency, Watch};
+use roadstead_runtime::{
+    ApiError, Events, LeaderQueue, ObjectKey, Propagation, Resource, Scope, Store, Urgency, Watch,
+};
 
 use self::inputs::Lack;
 use self::jobs::JobView;
 use self::objects::{Action, Names, RUN_LABEL, Stored};
 use crate::metrics::Counts;
-use crate::queue::LeaderQueue;
 use crate::{Context, Options, reference, time_left};
 
 /// Keeps a State until what it made has been destroyed.
