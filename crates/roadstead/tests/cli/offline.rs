@@ -89,6 +89,10 @@ async fn the_printed_definitions_read_back_the_same() -> Result<()> {
     let printed = run(&mut roadstead("crds --components queue,queue"), "").await?.success();
     let mut expected = roadstead_api::crds();
     expected.sort_by_key(|definition| definition.metadata.name.clone());
+    for definition in &mut expected {
+        let annotations = definition.metadata.annotations.get_or_insert_default();
+        annotations.insert("roadstead.dev/version".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+    }
     assert!(serde_saphyr::from_multiple::<CustomResourceDefinition>(&printed)? == expected);
     Ok(())
 }
