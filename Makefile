@@ -6,8 +6,8 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 RELEASE := target/release/roadstead
 E2E := $(CARGO) test --locked --workspace --test e2e -- --include-ignored --nocapture --exact
 
-# Tests on real clusters spend much of their time waiting, so even two cores can run three.
-export RUST_TEST_THREADS ?= 3
+# With a third test beside the linters, two cores can starve an API server past a call's deadline.
+export RUST_TEST_THREADS ?= 2
 # Cargo would take make's number of jobs for its own.
 unexport MAKEFLAGS MFLAGS
 # Where `install-deps.sh node` puts a Node that is newer than the system's.

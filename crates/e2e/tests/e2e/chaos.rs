@@ -35,7 +35,7 @@ async fn in_a_fleet() -> Result<()> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "a soak: `make soak` runs it"]
+#[ignore = "a soak: `make chaos` runs it"]
 async fn at_length() -> Result<()> {
     Testbed::start(2).await?.play(scenarios![so_do_two_hundred]).await
 }
