@@ -26,7 +26,7 @@ pub use command::{Output, binary};
 pub use controller::{Controller, Listener};
 pub use footprint::Footprint;
 pub use object::Object;
-pub use scenario::{Scenario, skip};
+pub use scenario::{Scenario, seed, skip};
 pub use scene::Scene;
 pub use testbed::{NAMESPACE, Testbed};
 pub use wait::{PATIENCE, eventually, eventually_within};

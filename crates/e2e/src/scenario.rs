@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context as _, Result, anyhow, bail};
 use futures::{
     FutureExt as _,
     future::{LocalBoxFuture, join_all},
@@ -41,6 +41,11 @@ macro_rules! scenarios {
 pub fn skip(reason: &str) {
     // `eprintln!` would be captured, and so never shown for a test that passes.
     let _ = io::stderr().write_all(format!("skipped: {reason}\n").as_bytes());
+}
+
+/// The seed of a test's random choices: `SEED`, or else 1.
+pub fn seed() -> Result<u64> {
+    env::var("SEED").map_or(Ok(1), |text| text.parse()).context("SEED must be a whole number")
 }
 
 impl Testbed {
