@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use roadstead_runtime::{ClientOptions, Connection, ObjectKey, Propagation, Raw, Resource, Scope};
 use serde_json::{Value, json};
 
-use crate::{Object, eventually, manifest};
+use crate::{Object, PATIENCE, eventually, eventually_within, manifest};
 
 /// A client of one cluster.
 #[derive(Clone)]
@@ -69,6 +69,19 @@ impl Cluster {
             self.until(definition, "is established", |found| found.is("Established")).await?;
         }
         Ok(())
+    }
+
+    /// Defines a kind that takes any fields, and waits until it can be used.
+    ///
+    /// An API server opens a kind's storage at the first request, and in Kubernetes 1.34 those that come meanwhile can
+    /// hang for over a minute. So this waits for a list from the server's cache, which is filled from that storage.
+    pub async fn define(&self, api_version: &str, kind: &str) -> Result<()> {
+        self.apply([manifest::definition(api_version, kind)]).await?;
+        let cached = self.resource(api_version, kind).await?.collection_path("")? + "?resourceVersion=0";
+        eventually_within(2 * PATIENCE, &format!("{} has opened the storage of {kind}", self.name), async || {
+            Ok(self.connection.get_json::<Value>(&cached).await.map(drop)?)
+        })
+        .await
     }
 
     /// The object as it is now, if it exists.
