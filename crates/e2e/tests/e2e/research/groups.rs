@@ -1,6 +1,7 @@
 //! A group is set up by one command, and members make room for it when its work arrives.
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use roadstead_e2e::{Cluster, NAMESPACE, Object, Scenario, Scene, eventually, manifest, scenarios};
 use roadstead_runtime::Resource;
 use serde_json::json;
@@ -8,7 +9,11 @@ use serde_json::json;
 use super::data::offloaded;
 
 pub fn simulated() -> Vec<Scenario> {
-    scenarios![group_add_gives_people_all_they_need_in_one_namespace, group_add_prints_what_it_would_make]
+    scenarios![
+        group_add_gives_people_all_they_need_in_one_namespace,
+        group_add_prints_what_it_would_make,
+        group_add_loses_nobody_when_several_run_at_once,
+    ]
 }
 
 pub fn alone() -> Vec<Scenario> {
@@ -85,6 +90,22 @@ async fn group_add_prints_what_it_would_make(scene: &Scene) -> Result<()> {
     until_active(hub, &group).await?;
     let again = add(hub, &group, flags).await?;
     ensure!(again.lines().count() == 5 && changes(&again).is_empty(), "{again}");
+    Ok(())
+}
+
+async fn group_add_loses_nobody_when_several_run_at_once(scene: &Scene) -> Result<()> {
+    let (hub, group, users) = (scene.hub(), &scene.name("group"), ["ada", "bo", "cy", "di"]);
+    let join = async |user| add(hub, group, &format!("--cpu 1 --memory 1Gi --user {user}")).await;
+    let printed = try_join_all(users.map(join)).await?.concat();
+    ensure!(printed.lines().count() == 5 * users.len(), "{printed}");
+    ensure!(printed.matches(&format!("clusterqueue/{group} created")).count() == 1, "{printed}");
+
+    let binding = manifest::object("rbac.authorization.k8s.io/v1", "RoleBinding", "roadstead-group");
+    let binding = hub.get(&binding.in_namespace(group)).await?;
+    let subjects = binding["subjects"].as_array().into_iter().flatten();
+    let mut bound = Vec::from_iter(subjects.filter_map(|subject| subject["name"].as_str()));
+    bound.sort_unstable();
+    assert_eq!(bound, users);
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use roadstead_api::names::DEFAULT_QUEUE;
 use roadstead_api::syntax::{is_dns_label, is_dns_name};
 use roadstead_fleet::enroll::DEFAULT_ACCOUNT_NAMESPACE;
 use roadstead_planner::{LabelSelector, Labels, UserCap};
-use roadstead_runtime::{Connection, ObjectKey, Resource};
+use roadstead_runtime::{ApiError, Connection, ObjectKey, Resource};
 use serde_json::Value;
 
 use self::objects::{BINDING, DEFAULT_FLAVOR, Found, Wanted, role_bindings};
@@ -19,6 +19,9 @@ use super::RequestArgs;
 use crate::error::UserError;
 use crate::hub::{HubArgs, INSTALL_HINT};
 use crate::output::{self, DataFormat};
+
+/// The controller writes a queue's status at any time, and a script may add many groups at once, which share a flavor.
+const MOST_LOST_RACES: usize = 20;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -92,14 +95,19 @@ pub async fn run(Command::Add(args): Command) -> anyhow::Result<()> {
         return wanted.iter().try_for_each(|wanted| output::print(DataFormat::Yaml.render(&wanted.object)?));
     }
     let hub = hub.connect().await?.connection;
-    let found = look(&hub, &group).await?;
     // All is worked out before anything is written, so that a mistake leaves no half of a group.
-    let wanted = group.objects(&found)?;
+    let mut wanted = group.objects(&look(&hub, &group).await?)?;
     check_references(&hub, &group, &wanted).await?;
-    for wanted in &wanted {
-        let title = format!("{}/{}", wanted.resource.kind.to_lowercase(), wanted.key.name);
-        let outcome = write(&hub, wanted).await.with_context(|| format!("cannot write {title}"))?;
-        output::confirm(format!("{title} {outcome}\n"))?;
+    let (mut written, mut lost_races) = (Vec::new(), 0);
+    while let Some(next) = wanted.iter().find(|wanted| !written.contains(&wanted.title())) {
+        let (title, outcome) = (next.title(), write(&hub, next).await);
+        if outcome.as_ref().is_err_and(|error| error.code() == Some(409)) && lost_races < MOST_LOST_RACES {
+            lost_races += 1;
+            wanted = group.objects(&look(&hub, &group).await?)?;
+            continue;
+        }
+        output::confirm(format!("{title} {}\n", outcome.with_context(|| format!("cannot write {title}"))?))?;
+        written.push(title);
     }
     if wanted.iter().any(|wanted| wanted.resource == role_bindings() && wanted.object["subjects"].is_null()) {
         output::warn("nobody belongs to the group yet; run this again with `--user` or `--group`");
@@ -152,7 +160,7 @@ async fn check_references(hub: &Connection, group: &Group, wanted: &[Wanted]) ->
 }
 
 /// An update carries the version that was read, so it undoes nobody's edit.
-async fn write(hub: &Connection, Wanted { resource, key, before, object }: &Wanted) -> anyhow::Result<&'static str> {
+async fn write(hub: &Connection, Wanted { resource, key, before, object }: &Wanted) -> Result<&'static str, ApiError> {
     Ok(match before {
         Some(before) if before == object => "unchanged",
         Some(_) => hub.replace(resource, key, object).await.map(|_| "updated")?,

@@ -58,6 +58,11 @@ impl Wanted {
         Self { resource, key, before: found.cloned(), object }
     }
 
+    /// As kubectl names it, such as `clusterqueue/vision`.
+    pub(super) fn title(&self) -> String {
+        format!("{}/{}", self.resource.kind.to_lowercase(), self.key.name)
+    }
+
     fn label(mut self, key: &str, value: Option<&str>) -> Self {
         if let Some(value) = value {
             self.object["metadata"]["labels"][key] = value.into();
