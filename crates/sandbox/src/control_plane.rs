@@ -16,7 +16,6 @@ use k8s_openapi::api::{
     rbac::v1::ClusterRole,
 };
 use kube::{Api, Client, Config, api::DeleteParams};
-use rcgen::KeyPair;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
@@ -24,7 +23,7 @@ use tokio::net::TcpSocket;
 use crate::{
     containers::Machine,
     etcd, files, kubeconfig, loopback,
-    pki::{ADMINISTRATORS, Authority},
+    pki::{ADMINISTRATORS, Authority, new_key},
     programs::{self, Program},
     service::{self, Services},
 };
@@ -312,7 +311,7 @@ impl ControlPlane {
         let proxy_authority = Authority::generate("front proxy authority")?;
         proxy_authority.root.save(&pki, "front-proxy-ca")?;
         proxy_authority.client(FRONT_PROXY, &[])?.save(&pki, "front-proxy")?;
-        let token_key = KeyPair::generate()?;
+        let token_key = new_key()?;
         files::write(pki.join("tokens.key"), token_key.serialize_pem())?;
         files::write(pki.join("tokens.pub"), token_key.public_key_pem())?;
 
