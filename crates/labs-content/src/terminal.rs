@@ -42,9 +42,10 @@ impl Terminal {
              command . {dir}/block </dev/null >>{dir}/out 2>&1; _failed=${{_failed:-$?}}; \
              command rm -f {dir}/busy; echo $_failed >>{dir}/done"
         ));
+        // `done` is opened first. If the block ends the keeper, opening it afterwards could wait for ever.
         format!(
-            "cd {dir} && printf '%s\\n' {text} >block && : >out && : >busy && printf '%s\\n' {line} >in && \
-             read -r code <done && tail -c {MOST_OUTPUT} out && exit \"$code\""
+            "cd {dir} && printf '%s\\n' {text} >block && : >out && : >busy && \
+             {{ printf '%s\\n' {line} >in && read -r code; }} <done && tail -c {MOST_OUTPUT} out && exit \"$code\""
         )
     }
 
