@@ -24,8 +24,8 @@ const ATTEMPTS: usize = 12;
 /// How many reads past the cache a table makes at once on a caller's say-so. Anybody can name what does not exist, and
 /// a flood of that must not take the whole connection from the writes.
 const LOOK_UPS_AT_ONCE: usize = 4;
-/// How long a deletion waits for the watch to show it.
-const ECHO_TIME: Duration = Duration::from_secs(2);
+/// How long a deletion waits for the watch to show it. That can lag by seconds while a whole class signs in.
+const ECHO_TIME: Duration = Duration::from_secs(10);
 
 /// A kind that can be kept in a [`Table`].
 pub trait Kind: Meta + Clone + Debug + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static {
