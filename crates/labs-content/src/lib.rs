@@ -23,4 +23,4 @@ mod text;
 pub mod variables;
 
 pub use crate::finding::{Finding, Place, Severity};
-pub use crate::lint::{Linted, Remark, check_pattern, lint, lint_spec};
+pub use crate::lint::{Linted, RETURN_TYPES, Remark, check_pattern, lint, lint_spec};

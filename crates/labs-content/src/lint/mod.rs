@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use roadstead_api::hobbyfarm::ScenarioSpec;
 
-pub use self::settings::check_pattern;
+pub use self::settings::{RETURN_TYPES, check_pattern};
 use crate::finding::{quoted, unknown};
 use crate::folder::{CONTENT, Files, Folder, MOST_BYTES, MOST_STEPS, Page, RenderError, render};
 use crate::{Finding, Place, Severity};

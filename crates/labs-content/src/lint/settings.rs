@@ -11,7 +11,8 @@ use crate::finding::{quoted, unknown};
 use crate::folder::Folder;
 use crate::{Finding, Place};
 
-const RETURN_TYPES: &[&str] = &["Return_Code", "Return_Text", "Return_Code_And_Text", "Match_Regex"];
+/// What a task's `return_type` can be.
+pub const RETURN_TYPES: &[&str] = &["Return_Code", "Return_Text", "Return_Code_And_Text", "Match_Regex"];
 
 pub(super) fn check(Folder { settings, outline, .. }: &Folder, names: &Names<'_>, findings: &mut Vec<Finding>) {
     let durations =

@@ -13,7 +13,7 @@ use roadstead_api::hobbyfarm::ScheduledEvent;
 use roadstead_api::hobbyfarm::names::EVENT_LABEL;
 use roadstead_api::reservation::Phase;
 use roadstead_labs_core::machines::{MachineConfig, Provisioner};
-use roadstead_labs_core::{Meta as _, events, ids};
+use roadstead_labs_core::{Meta as _, events, ids, rooms};
 use serde_json::{Value, json};
 
 use super::settings::Settings;
@@ -126,11 +126,8 @@ impl Pods {
     /// The settings of an event's pod machines. Those that are at fault are reported when a machine is made.
     fn machines_of(&self, event: &ScheduledEvent) -> Vec<Settings> {
         let spec = events::spec_in_force(event);
-        let required = spec.required_vms.iter().flat_map(|(environment, counts)| {
-            counts.iter().filter(|(_, count)| **count > 0).map(move |(template, _)| (environment, template))
-        });
-        required
-            .filter_map(|(environment, template)| MachineConfig::of(&self.records, environment, template).ok())
+        rooms::required(&spec)
+            .filter_map(|(environment, template, _)| MachineConfig::of(&self.records, environment, template).ok())
             .filter(|config| config.provisioner == Provisioner::Pod)
             .filter_map(|config| Settings::read(&config).ok())
             .collect()

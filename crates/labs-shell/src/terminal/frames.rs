@@ -7,7 +7,8 @@ use crate::machines::{Input, Size};
 /// How xterm.js starts its answers to two queries, which HobbyFarm keeps from the shell.
 const ANSWERS: [&[u8]; 2] = [b"\x1b[>0;", b"\x1bP0+r"];
 
-/// What a frame asks for. An empty one is a keepalive. Only a whole frame is a resize, so pasted text is never taken for one.
+/// What a frame asks for. An empty one is a keepalive. Only a whole frame is a resize, so pasted text is never
+/// taken for one.
 pub fn input(frame: Bytes) -> Option<Input> {
     if frame.is_empty() || ANSWERS.iter().any(|answer| frame.starts_with(answer)) {
         return None;

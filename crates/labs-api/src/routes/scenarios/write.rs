@@ -2,7 +2,7 @@
 
 use roadstead_api::hobbyfarm::names::category_label;
 use roadstead_api::hobbyfarm::{self, MachineGroup, MachineTasks, Scenario, ScenarioSpec, Step, Task};
-use roadstead_labs_content::check_pattern;
+use roadstead_labs_content::{RETURN_TYPES, check_pattern};
 use roadstead_labs_core::{Meta as _, ids};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,8 +10,6 @@ use serde::Deserialize;
 use super::decoded;
 use crate::routes::{edit, events, put, stored, validate};
 use crate::server::*;
-
-const RETURN_TYPES: [&str; 4] = ["Return_Code", "Return_Text", "Return_Code_And_Text", "Match_Regex"];
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
