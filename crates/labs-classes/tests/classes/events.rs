@@ -44,9 +44,8 @@ async fn an_event_is_prepared_run_ended_and_forgotten() {
     assert_eq!((&*machine.spec.user, &*machine.spec.ssh_username, machine.spec.provision), ("ada", "learner", false));
     assert_eq!(machine.status.ws_endpoint, "shell.example");
     assert_eq!(machine.owner::<VirtualMachineSet>().unwrap().uid, set.uid());
-    let page = scene.metrics_page().await;
     for line in ["machines{state=\"in_use\"} 1", "sessions{state=\"active\"} 1", "claim_ready_seconds_count 1"] {
-        assert!(page.contains(&format!("roadstead_labs_{line}")), "{page}");
+        scene.until_metric(&format!("roadstead_labs_{line}")).await;
     }
 
     scene.edit("class", json!({"end_time": from_now(2)})).await;

@@ -186,7 +186,19 @@ impl Scene {
         }
     }
 
-    pub async fn metrics_page(&self) -> String {
+    pub async fn until_metric(&self, line: &str) {
+        let (started, mut polls) = (tokio::time::Instant::now(), tokio::time::interval(Duration::from_millis(20)));
+        loop {
+            polls.tick().await;
+            let page = self.metrics_page().await;
+            if page.contains(line) {
+                return;
+            }
+            assert!(started.elapsed() < PATIENCE, "gave up waiting for `{line}`: {page}");
+        }
+    }
+
+    async fn metrics_page(&self) -> String {
         let request = axum::http::Request::get("/metrics").body(String::new()).unwrap();
         let body = self.metrics.router().oneshot(request).await.unwrap().into_body();
         String::from_utf8(axum::body::to_bytes(body, usize::MAX).await.unwrap().into()).unwrap()

@@ -169,7 +169,8 @@ pub async fn images_are_pulled_ahead(sandbox: &Sandbox) {
     let scene = Scene::start(sandbox, "ahead", Options::default()).await;
     scene.template("good", json!({})).await;
     scene.template("bad", json!({"image": "sandbox.invalid/misspelt"})).await;
-    scene.put("ScheduledEvent", "class", json!({"spec": {"required_vms": {"env": {"good": 2, "bad": 1}}}})).await;
+    let required = json!({"good": {"good": 2}, "bad": {"bad": 1}});
+    scene.put("ScheduledEvent", "class", json!({"spec": {"required_vms": required}})).await;
     let at = |minutes| format!("{:.0}", Timestamp::now() + SignedDuration::from_mins(minutes));
     for (reservation, minutes) in [("later", 60), ("soon", 20)] {
         let spec = json!({"start": at(minutes), "end": at(90), "podSets": [{"count": 3, "requests": {"cpu": "1"}}]});

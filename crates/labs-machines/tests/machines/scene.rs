@@ -87,15 +87,13 @@ impl Scene {
         roadstead_labs_machines::start(context, options);
     }
 
-    /// Makes a template, which the Environment `env` offers with the same settings.
+    /// Makes a template, and an Environment of the same name that offers it. Each is one write, so that a cache that
+    /// lags has all of it or nothing.
     pub async fn template(&self, name: &str, mut settings: Value) {
         settings["memory"] = json!("64Mi");
-        self.put("VirtualMachineTemplate", name, json!({"spec": {"image": "busybox"}})).await;
-        if self.get("Environment", "env").await.is_null() {
-            self.put("Environment", "env", json!({"spec": {"ip_translation_map": {"192.0.2": "198.51.100"}}})).await;
-        }
-        self.patch("Environment", "env", json!({"spec": {"template_mapping": {name: {}}}})).await;
-        self.patch("VirtualMachineTemplate", name, json!({"spec": {"config_map": settings}})).await;
+        self.put("VirtualMachineTemplate", name, json!({"spec": {"image": "busybox", "config_map": settings}})).await;
+        let spec = json!({"template_mapping": {name: {}}, "ip_translation_map": {"192.0.2": "198.51.100"}});
+        self.put("Environment", name, json!({"spec": spec})).await;
     }
 
     /// Makes a machine as the controllers of classes do, from a template of its own name that has `settings`.
@@ -103,7 +101,7 @@ impl Scene {
         self.template(name, settings).await;
         self.put("VirtualMachine", name, json!({"spec": {"vm_template_id": name, "provision": true}})).await;
         self.patch("VirtualMachine", name, more).await;
-        let status = json!({"status": "readyforprovisioning", "environment_id": "env", "ws_endpoint": "shell.example"});
+        let status = json!({"status": "readyforprovisioning", "environment_id": name, "ws_endpoint": "shell.example"});
         self.set_status("VirtualMachine", name, status).await;
     }
 

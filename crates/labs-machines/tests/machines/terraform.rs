@@ -80,7 +80,7 @@ pub async fn what_hobbyfarm_began_is_adopted(sandbox: &Sandbox) {
     scene.put("Secret", "old-secret-0123abcd", json!({})).await;
     scene.put("State", "old-tfs-0123abcd", json!({"status": {"lastRunHash": "theirs"}})).await;
     finish(&scene, "old-tfs-0123abcd").await;
-    scene.set_status("VirtualMachine", "old", json!({"status": "readyforprovisioning", "environment_id": "env"})).await;
+    scene.set_status("VirtualMachine", "old", json!({"status": "readyforprovisioning", "environment_id": "old"})).await;
     // Its machine went while no controller ran.
     let labels = json!({"roadstead.dev/lab-machine": "gone"});
     scene.put("State", "gone-tfs-0123abcd", json!({"metadata": {"labels": labels}})).await;
