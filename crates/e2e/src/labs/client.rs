@@ -110,6 +110,11 @@ impl Account {
         Ok(reply.success()?.content)
     }
 
+    /// Like [`start`](Self::start), at an API that may not have heard of the class yet.
+    pub async fn start_eventually(&self, scenario: &str, code: &str) -> Result<Object> {
+        eventually("the learner has a session", async || self.start(scenario, code).await).await
+    }
+
     /// A session's first claim.
     pub async fn claim(&self, session: &Object) -> Result<Object> {
         self.get(&format!("/vmclaim/{}", session.text("/vm_claim/0"))).await

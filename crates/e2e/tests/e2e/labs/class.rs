@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use reqwest::Method;
 use roadstead_api::hobbyfarm::time;
@@ -34,10 +34,15 @@ pub async fn a_class_books_a_member_and_a_learner_types_there(scene: &Scene) -> 
         let (wanted, scenarios) = (json!({CLASS: {CLASS: machines}}).to_string(), json!([CLASS]).to_string());
         let words = [("name", CLASS), ("description", CLASS), ("access_code", CLASS)];
         let rest = [("start_time", &*start), ("end_time", &end), ("required_vms", &wanted), ("scenarios", &scenarios)];
-        organiser.call(Method::POST, "/a/scheduledevent/new", &[&words[..], &rest].concat()).await
+        save_event(scene, &organiser, &[&words[..], &rest].concat()).await
     };
-    // The member has four CPUs.
-    let refusal = save(5).await?;
+    // The member has four CPUs. Until the controllers have heard of it and of the template, they refuse in other words.
+    let refusal = eventually("the ledger judges the class", async || {
+        let reply = save(5).await?;
+        ensure!(reply.status == 201 || reply.message.contains("cpu"), "{reply:?}");
+        Ok(reply)
+    })
+    .await?;
     ensure!(refusal.status == 409 && refusal.message.contains("cpu"), "{refusal:?}");
     // Until the ledger has seen the member's new namespace, this is refused too.
     let event = eventually("the class is booked", async || save(2).await?.success()).await?.message;
@@ -47,7 +52,7 @@ pub async fn a_class_books_a_member_and_a_learner_types_there(scene: &Scene) -> 
     ensure!(pods.len() == 2, "{} pods are in the reserved room", pods.len());
 
     let learner = site.register("Ada@example.com", CLASS).await?;
-    let session = learner.start(CLASS, CLASS).await?;
+    let session = learner.start_eventually(CLASS, CLASS).await?;
     let machine = learner.machine(&session).await?;
     let mut terminal = learner.terminal(&machine).await?;
     ensure!(!passes(&learner, &machine).await?, "the task passes before it is done");
@@ -73,6 +78,19 @@ pub async fn a_class_books_a_member_and_a_learner_types_there(scene: &Scene) -> 
     let usage = hub.roadstead(&["usage", "--since=yesterday", "--by=kind,user,cluster", "-o=csv"]).await?;
     ensure!(usage.contains(&format!("\nclass,class:{},{},0.", event.name(), member.name)), "{usage}");
     Ok(())
+}
+
+/// An event goes ahead unbooked if the ledger takes over five seconds. That one is deleted, for another try.
+async fn save_event(scene: &Scene, organiser: &Account, form: &[(&str, &str)]) -> Result<Reply> {
+    let reply = organiser.call(Method::POST, "/a/scheduledevent/new", form).await?;
+    if reply.status == 201 {
+        let event = scene.hub().get(&labs::object("ScheduledEvent", &reply.message)).await?;
+        if !event.has_condition("Booked", "Confirmed") {
+            scene.hub().delete(&event).await?;
+            bail!("the ledger did not answer in time: {}", event.summary());
+        }
+    }
+    Ok(reply)
 }
 
 async fn organiser(scene: &Scene) -> Result<Account> {

@@ -69,8 +69,12 @@ async fn it_installs_itself_and_serves_a_class_of_external_machines() -> Result<
     )
     .await?;
     let setting = hub.until(&labs::object("Setting", "registration-disabled"), "exists", |_| true).await?;
+    let mut tries = 0;
     eventually("the webhook refuses a bad value", async || {
-        let refusal = hub.patch(&setting, json!({"value": "perhaps"})).await.err().context("it was stored")?;
+        // A value that was stored before the webhook took effect is allowed to stay, so each try has another.
+        tries += 1;
+        let value = format!("perhaps {tries}");
+        let refusal = hub.patch(&setting, json!({"value": value})).await.err().context("it was stored")?;
         ensure!(format!("{refusal:#}").contains("denied the request"), "{refusal:#}");
         Ok(())
     })

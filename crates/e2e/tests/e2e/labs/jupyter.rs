@@ -91,11 +91,10 @@ pub async fn jupyterlab_runs_a_cell_and_has_its_file_in_the_next_class(scene: &S
     labs::until_ready(hub, &hub.create(class("tuesday")).await?).await?;
     learner.call(reqwest::Method::POST, "/auth/accesscode", &[("access_code", "tuesday")]).await?.success()?;
     eventually("the first class is over", async || {
-        labs::list(hub, "Session", "hobbyfarm.io/accesscode=monday")
-            .await?
-            .is_empty()
-            .then_some(())
-            .context("it is not")
+        ensure!(labs::list(hub, "Session", "hobbyfarm.io/accesscode=monday").await?.is_empty(), "it has a session");
+        // Or the API would return the learner to it.
+        ensure!(learner.get("/classroom/home").await?.items("/sessions").is_empty(), "the API has not heard");
+        Ok(())
     })
     .await?;
     let mut next = Browser::open(&learner, "tuesday").await?;
@@ -116,7 +115,7 @@ struct Browser<'a> {
 impl<'a> Browser<'a> {
     /// Starts the scenario, and opens its tab as the learner UI does.
     async fn open(learner: &'a Account, code: &str) -> Result<Self> {
-        let session = learner.start(NOTEBOOK, code).await?;
+        let session = learner.start_eventually(NOTEBOOK, code).await?;
         let machine =
             eventually_within(2 * PATIENCE, "JupyterLab listens", async || learner.machine(&session).await).await?;
         let mut browser = Self { learner, root: format!("/p/{machine}/8888/"), cookies: Vec::new() };

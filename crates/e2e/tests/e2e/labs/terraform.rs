@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context as _, Result, ensure};
 use roadstead_e2e::{
-    Scene, eventually, labs, manifest,
+    PATIENCE, Scene, eventually, eventually_within, labs, manifest,
     ssh::{Key, Sshd},
 };
 use serde_json::{Value, json};
@@ -38,8 +38,9 @@ pub async fn opentofu_makes_a_machine_that_is_reached_by_ssh(scene: &Scene) -> R
     labs::until_ready(hub, &hub.create(labs::event(CLASS, 1).spec(json!({"on_demand": true}))).await?).await?;
 
     let learner = site.register("edsger", CLASS).await?;
-    let session = learner.start(CLASS, CLASS).await?;
-    let machine = learner.machine(&session).await?;
+    let session = learner.start_eventually(CLASS, CLASS).await?;
+    let machine =
+        eventually_within(2 * PATIENCE, "the module is applied", async || learner.machine(&session).await).await?;
     assert_eq!(learner.get(&format!("/vm/{machine}")).await?.text("/hostname"), machine);
 
     // A cloud would put the key on the machine.
@@ -52,7 +53,8 @@ pub async fn opentofu_makes_a_machine_that_is_reached_by_ssh(scene: &Scene) -> R
 
     learner.finish(&session).await?;
     terminal.closed().await?;
-    hub.until_gone(&labs::object("VirtualMachine", &machine)).await?;
+    let machine = labs::object("VirtualMachine", &machine);
+    eventually_within(2 * PATIENCE, "the module is destroyed", async || hub.until_gone(&machine).await).await?;
     eventually("its State is gone", async || {
         let states = hub.list(&hub.resource(TERRAFORM, "State").await?, labs::NAMESPACE, "").await?;
         states.is_empty().then_some(()).context("it is not")
