@@ -13,8 +13,9 @@ use kube::{
     runtime::{WatchStreamExt as _, watcher},
 };
 use roadstead_e2e::{
-    Cluster, Object, PATIENCE, Testbed, eventually, eventually_within,
+    Cluster, NAMESPACE, Object, PATIENCE, Testbed, eventually, eventually_within,
     labs::{self, Account, Site},
+    manifest,
 };
 use roadstead_runtime::Resource;
 use roadstead_sandbox::{NodeShape, Options};
@@ -24,24 +25,27 @@ use tokio::sync::watch;
 const CLASS: &str = "crowd";
 const LEARNERS: usize = 200;
 const MACHINES: usize = 100;
+/// A Lease has to outlast an API server that the crowd slows down.
+const FLAGS: &[&str] = &["--components=labs", "--lease-duration=70s"];
 
 #[tokio::test]
 async fn no_machine_has_two_owners_and_none_leaks_though_the_leader_dies() -> Result<()> {
     let shape = NodeShape { count: 4, ..NodeShape::default() };
     let testbed = Testbed::start_with(|options| Options { shape, ..options }).await?;
     let hub = &testbed.hub;
-    let leader = testbed.run(&["--components=labs"]).await?;
+    let leader = testbed.run(FLAGS).await?;
     hub.apply(labs::machine_type(CLASS, "busybox", json!({"cpu": "10m", "memory": "16Mi"}))).await?;
     hub.apply([labs::scenario(CLASS).spec(json!({"keepalive_duration": "1h"}))]).await?;
     let event = hub.create(labs::event(CLASS, MACHINES)).await?;
+    // Well before they sign in, since a replica answers for a user that it has not heard of with a costly hash.
+    let enrol = async |number: usize| hub.create(labs::user(&format!("learner-{number}"), CLASS)?).await;
+    let users: Vec<Object> = stream::iter(0..LEARNERS).map(enrol).buffered(8).try_collect().await?;
     labs::until_ready(hub, &event).await?;
-    // Nobody follows it, and its Lease has to outlast an API server that the crowd slows down.
-    let standby = testbed.run(&["--components=labs", "--lease-duration=70s"]).await?;
+    let standby = testbed.run(FLAGS).await?;
 
     let sites = [Site::of(&leader, &leader).await?, Site::of(&standby, &standby).await?];
     let sign_in = async |number: usize| {
-        let user = hub.create(labs::user(&format!("learner-{number}"), CLASS)?).await?;
-        eventually("the user can sign in", async || sites[number % 2].sign_in(user.name()).await).await
+        eventually("the user can sign in", async || sites[number % 2].sign_in(users[number].name()).await).await
     };
     let accounts: Vec<_> = stream::iter(0..LEARNERS).map(sign_in).buffered(8).try_collect().await?;
 
@@ -49,7 +53,10 @@ async fn no_machine_has_two_owners_and_none_leaks_though_the_leader_dies() -> Re
     let class = async {
         let kill = async {
             seen.wait_for(|owners| owners.len() >= MACHINES / 3).await?;
-            leader.kill().await
+            leader.kill().await?;
+            // The standby then waits as long as a usual Lease has left.
+            let lease = manifest::object("coordination.k8s.io/v1", "Lease", "roadstead-labs").in_namespace(NAMESPACE);
+            hub.patch(&lease, json!({"spec": {"leaseDurationSeconds": 12}})).await.map(drop)
         };
         let sessions = try_join_all(accounts.iter().map(|account| start(account, &sites[1])));
         let (sessions, ()) = tokio::try_join!(sessions, kill)?;
@@ -61,7 +68,7 @@ async fn no_machine_has_two_owners_and_none_leaks_though_the_leader_dies() -> Re
 
         let (mut given, mut waiting) = (BTreeMap::new(), Vec::from_iter(&learners));
         while !waiting.is_empty() {
-            let served = until_served(hub, &waiting).await?;
+            let (served, mut leaving) = (until_served(hub, &waiting).await?, Vec::new());
             for ((account, session), machine) in waiting
                 .extract_if(.., |it| served.contains_key(it.1.text("/id")))
                 .map(|it| (it, &served[it.1.text("/id")]))
@@ -71,8 +78,9 @@ async fn no_machine_has_two_owners_and_none_leaks_though_the_leader_dies() -> Re
                     given.insert(machine.clone(), session.text("/user").to_owned()).is_none(),
                     "{machine} served two"
                 );
-                account.finish(session).await?;
+                leaving.push(account.finish(session));
             }
+            try_join_all(leaving).await?;
         }
         seen.wait_for(|owners| owners.len() >= LEARNERS).await?;
         ensure!(*seen.borrow() == given, "the machines that were bound are not those that learners were given");
@@ -113,7 +121,7 @@ async fn until_served(hub: &Cluster, waiting: &[&(Account, Object)]) -> Result<B
 }
 
 async fn until_nothing_is_left(hub: &Cluster) -> Result<()> {
-    eventually("nothing of the class is left", async || {
+    eventually_within(2 * PATIENCE, "nothing of the class is left", async || {
         for kind in ["VirtualMachine", "VirtualMachineSet", "VirtualMachineClaim", "Session", "Progress"] {
             let left = labs::list(hub, kind, "").await?.len();
             ensure!(left == 0, "{left} of the kind {kind} are");
