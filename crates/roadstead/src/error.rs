@@ -72,6 +72,11 @@ fn hint(error: &anyhow::Error) -> Option<&str> {
     })
 }
 
+/// Whether a call failed in a way that the same call may not, a moment later.
+pub fn is_transient(error: &anyhow::Error) -> bool {
+    api_error(error).is_some_and(|cause| !cause.is_refusal() && !matches!(cause, ApiError::Unreadable(_)))
+}
+
 fn api_error(error: &anyhow::Error) -> Option<&ApiError> {
     error.chain().find_map(|cause| cause.downcast_ref())
 }
@@ -101,5 +106,16 @@ mod tests {
             let cause = ApiError::Status { code, reason: String::new(), message: String::new() };
             assert_eq!(exit_status(&anyhow!(cause).context("cannot create it")), status, "{code}");
         }
+    }
+
+    #[test]
+    fn a_fault_may_pass_and_a_refusal_will_not() {
+        let status = |code| ApiError::Status { code, reason: String::new(), message: String::new() };
+        let reset = ApiError::Unreachable("connection reset".to_owned());
+        for (cause, expected) in [(status(503), true), (reset, true), (status(403), false), (status(404), false)] {
+            let error = anyhow!(cause).context(UserError::new("there is no key"));
+            assert_eq!(is_transient(&error), expected, "{error:?}");
+        }
+        assert!(!is_transient(&anyhow!(UserError::new("cannot open the ssh listener"))));
     }
 }

@@ -23,7 +23,7 @@ use tokio::net::TcpListener;
 use super::{Component, Facts};
 use crate::controller::settings::{address, period};
 use crate::controller::{Process, Running, cannot_listen};
-use crate::error::UserError;
+use crate::error::{UserError, is_transient};
 
 const DEFAULT_PORT: u16 = 2222;
 /// Leaves time for the audit records within the process's own deadline.
@@ -139,12 +139,13 @@ pub fn is_jump_host_alone(settings: &crate::controller::Settings) -> bool {
         && !settings.bastion.bastion_parts.contains(&Part::Controller)
 }
 
-/// Where nobody asked for this component by name, its failure is no reason to stop the others.
+/// Where nobody asked for this component by name, a lasting failure is no reason to stop the others. A transient one
+/// is, since nothing but a restart would try again.
 pub(super) async fn start(process: &Process) -> Result<Running> {
     let settings = &process.settings;
     let is_wanted = !settings.components.is_empty() || settings.bastion.ssh_advertise.is_some();
     match start_parts(process).await {
-        Err(error) if !is_wanted => {
+        Err(error) if !is_wanted && !is_transient(&error) => {
             tracing::warn!("Bastions will not work: {error:#}");
             Ok(Running::default())
         }

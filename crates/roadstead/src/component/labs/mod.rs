@@ -27,7 +27,7 @@ pub use self::settings::{Part, Reach, Settings};
 use super::console::LabsApi;
 use super::{Component, Facts};
 use crate::controller::{Process, Running, cannot_listen};
-use crate::error::UserError;
+use crate::error::{UserError, is_transient};
 
 /// Whoever installed this definition is taken to have installed them all.
 const TELLING_DEFINITION: &str = "virtualmachines.hobbyfarm.io";
@@ -80,6 +80,7 @@ pub fn shell_shares_listener(
 }
 
 /// Where nobody asked for this component by name, it neither stops the others nor takes over from a HobbyFarm.
+/// Only a transient failure stops them, since nothing but a restart would try again.
 pub(super) async fn start(process: &Process) -> Result<Running> {
     let start = async || {
         if !process.settings.labs.runs(Part::Controllers) {
@@ -95,7 +96,7 @@ pub(super) async fn start(process: &Process) -> Result<Running> {
         })
     };
     match start().await {
-        Err(error) if process.settings.components.is_empty() => {
+        Err(error) if process.settings.components.is_empty() && !is_transient(&error) => {
             tracing::warn!("labs will not work: {error:#}");
             Ok(Running::default())
         }
