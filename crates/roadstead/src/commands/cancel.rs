@@ -71,10 +71,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 title
             }
             Found::Tasks { sweep, indexes } => {
-                // It is read afresh, since an earlier name may have been of the same sweep.
-                let stored = hub.find_sweep(&sweep).await?;
-                let cancelled: IndexSet = stored.sweep()?.spec.cancelled.iter().chain(indexes.iter()).collect();
-                hub.edit_sweep(&stored, &[("cancelled", json!(cancelled))]).await?;
+                let edit = hub.edit_sweep(&sweep, |stored| {
+                    let cancelled: IndexSet = stored.spec.cancelled.iter().chain(indexes.iter()).collect();
+                    Ok(vec![("cancelled", json!(cancelled))])
+                });
+                edit.await?;
                 format!("sweep/{sweep}_{indexes}")
             }
         };

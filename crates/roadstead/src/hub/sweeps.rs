@@ -5,12 +5,15 @@ use std::slice;
 use anyhow::{Context as _, ensure};
 use roadstead_api::live::{JobKind, JobState};
 use roadstead_api::sweep::{IndexSet, Sweep, task_name};
-use roadstead_runtime::{ObjectKey, Resource};
+use roadstead_runtime::{ApiError, ObjectKey, Resource};
 use serde::Deserialize as _;
 use serde_json::{Value, json};
 
 use super::{Hub, JobName, StoredJob, Tracker};
 use crate::error::UserError;
+
+/// A script may cancel many tasks of one sweep at once, and each round has one winner.
+const ATTEMPTS: u32 = 32;
 
 impl StoredJob {
     /// The object as a sweep.
@@ -59,20 +62,35 @@ impl Hub {
         Ok(task)
     }
 
-    /// Sets fields of a sweep's spec, unless that has changed since it was read. Its status changes all the time.
-    pub async fn edit_sweep(&self, sweep: &StoredJob, fields: &[(&str, Value)]) -> anyhow::Result<()> {
+    /// Sets the fields of a sweep's spec that `edit` gives. If somebody else edits it first, `edit` is asked again.
+    pub async fn edit_sweep(
+        &self,
+        name: &str,
+        mut edit: impl FnMut(Sweep) -> anyhow::Result<Vec<(&'static str, Value)>>,
+    ) -> anyhow::Result<()> {
+        let (mut sweep, mut attempts) = (self.find_sweep(name).await?, 1..ATTEMPTS);
+        loop {
+            let Err(error) = self.set_spec(&sweep, &edit(sweep.sweep()?)?).await else { return Ok(()) };
+            // A failed test is answered as an invalid patch is, so only a new generation shows a lost race.
+            if error.is_invalid() && attempts.next().is_some() {
+                let now = self.find_sweep(name).await?;
+                let [before, after] = [&sweep, &now].map(|it| it.object["metadata"]["generation"].as_i64());
+                if now.uid == sweep.uid && after != before {
+                    sweep = now;
+                    continue;
+                }
+            }
+            return Err(error).with_context(|| format!("cannot edit sweep/{name}"));
+        }
+    }
+
+    /// Fails if the spec has changed since it was read. The status changes all the time.
+    async fn set_spec(&self, sweep: &StoredJob, fields: &[(&str, Value)]) -> Result<(), ApiError> {
         let metadata = &sweep.object["metadata"];
         let test = |field| json!({"op": "test", "path": format!("/metadata/{field}"), "value": metadata[field]});
         let set =
             |(field, value): &(&str, Value)| json!({"op": "add", "path": format!("/spec/{field}"), "value": value});
         let patch: Vec<_> = ["uid", "generation"].map(test).into_iter().chain(fields.iter().map(set)).collect();
-        let message = format!("cannot edit sweep/{}", sweep.key.name);
-        match self.connection.json_patch(&sweep.resource, &sweep.key, patch).await {
-            Ok(_) => Ok(()),
-            Err(error) if error.is_invalid() => {
-                Err(error).context(UserError::new(message).with_hint("it may have been edited meanwhile; try again"))
-            }
-            Err(error) => Err(error).context(message),
-        }
+        self.connection.json_patch(&sweep.resource, &sweep.key, patch).await.map(drop)
     }
 }

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
+use futures::future::try_join_all;
 use roadstead_api::names;
+use roadstead_api::sweep::Sweep;
 use roadstead_runtime::{ClientOptions, Connection, ObjectKey, Resource};
 use roadstead_sandbox::{Components, ControlPlane, Program};
 use serde_json::{Value, json};
@@ -13,13 +15,15 @@ use tokio::process::Command;
 
 use crate::{Outcome, roadstead, run};
 
+const PATIENCE: Duration = Duration::from_secs(60);
+
 const SETUP: &str = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: user}
 rules:
-- apiGroups: ['', batch, workload.codeflare.dev, kueue.x-k8s.io]
-  resources: [configmaps, jobs, appwrappers, localqueues]
+- apiGroups: ['', batch, workload.codeflare.dev, kueue.x-k8s.io, roadstead.dev]
+  resources: [configmaps, jobs, appwrappers, localqueues, sweeps]
   verbs: [get, list, watch, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -88,9 +92,7 @@ async fn read_until(lines: &mut Lines<BufReader<impl AsyncRead + Unpin>>, wanted
         while !lines.next_line().await?.context("the output ended")?.contains(wanted) {}
         Ok(())
     };
-    tokio::time::timeout(Duration::from_secs(60), found)
-        .await?
-        .map_err(|error: anyhow::Error| error.context(wanted.to_owned()))
+    tokio::time::timeout(PATIENCE, found).await?.map_err(|error: anyhow::Error| error.context(wanted.to_owned()))
 }
 
 #[tokio::test]
@@ -101,21 +103,21 @@ async fn a_user_submits_inspects_and_cancels() -> Result<()> {
         admin: Connection::infer(Some(plane.kubeconfig()), None, ClientOptions::default()).await?,
         user: plane.kubeconfig_for("ada", &[])?,
     };
-    let definitions = hub.run("crds", "").await?.success();
-    for (arguments, input) in [
-        ("apply --server-side -f -", definitions.as_str()),
-        ("wait --for condition=Established crd --all", ""),
-        ("apply -f -", SETUP),
-    ] {
-        let mut kubectl = Command::new(Program::Kubectl.fetch().await?);
-        kubectl.args(arguments.split(' ')).arg("--cache-dir=").env("KUBECONFIG", plane.kubeconfig());
-        run(kubectl.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::null()), input).await?.success();
-    }
+    run(roadstead("crds --apply").env("KUBECONFIG", plane.kubeconfig()), "").await?.success();
+    let mut kubectl = Command::new(Program::Kubectl.fetch().await?);
+    kubectl.args(["apply", "-f", "-", "--cache-dir="]).env("KUBECONFIG", plane.kubeconfig());
+    run(kubectl.stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::null()), SETUP).await?.success();
+    let role_is_in_force = async {
+        while hub.run("jobs", "").await?.status != 0 {}
+        anyhow::Ok(())
+    };
+    tokio::time::timeout(PATIENCE, role_is_in_force).await.context("the user may not list jobs")??;
 
     one_bad_object_creates_nothing(&hub).await?;
     a_manifest_is_submitted_and_listed(&hub).await?;
     names_must_be_unambiguous(&hub).await?;
-    waiting_reports_how_the_job_ended(&hub).await
+    waiting_reports_how_the_job_ended(&hub).await?;
+    tasks_are_cancelled_side_by_side(&hub).await
 }
 
 async fn one_bad_object_creates_nothing(hub: &Hub) -> Result<()> {
@@ -190,5 +192,16 @@ async fn waiting_reports_how_the_job_ended(hub: &Hub) -> Result<()> {
         read_until(&mut progress, last_words).await?;
         assert_eq!(submit.wait().await?.code(), Some(status));
     }
+    Ok(())
+}
+
+async fn tasks_are_cancelled_side_by_side(hub: &Hub) -> Result<()> {
+    hub.run("submit -q gpu --image busybox --name grid --array 0-9", "").await?.success();
+    let commands = Vec::from_iter((0..8).map(|index| format!("cancel grid_{index}")));
+    for outcome in try_join_all(commands.iter().map(|command| hub.run(command, ""))).await? {
+        outcome.success();
+    }
+    let sweep = hub.admin.get(&Resource::of::<Sweep>(), &ObjectKey::new("default", "grid")).await?;
+    assert_eq!(sweep.parse::<Value>()?["spec"]["cancelled"], "0-7");
     Ok(())
 }
