@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use roadstead_api::hobbyfarm;
 use roadstead_labs_core::accounts::Passwords;
 use roadstead_labs_core::ids;
 use roadstead_sandbox::{Components, ControlPlane, Program};
@@ -97,9 +96,7 @@ async fn an_organiser_prepares_and_follows_a_class() -> Result<()> {
     let labs = Labs { plane: ControlPlane::start(Components::ApiServer).await?, home: tempfile::tempdir()? };
     std::os::unix::fs::symlink(examples().join("first-steps"), labs.home.path().join("First_Steps"))?;
     labs.run("apply First_Steps", "").await?.refusal("roadstead crds");
-    let definitions = json!({"apiVersion": "v1", "kind": "List", "items": hobbyfarm::crds()});
-    labs.kubectl("create --validate=false -f -", &definitions.to_string()).await?;
-    labs.kubectl("wait --for condition=Established crd --all", "").await?;
+    run(roadstead("crds --apply --components labs").env("KUBECONFIG", labs.plane.kubeconfig()), "").await?.success();
     let objects = fs::read_to_string(examples().join("environment.yaml"))? + "---" + CLASS;
     labs.kubectl("create --validate=false -f -", &objects).await?;
 
@@ -114,6 +111,10 @@ async fn a_folder_survives_apply_and_export(labs: &Labs) -> Result<()> {
     assert_eq!(labs.run("apply First_Steps", "").await?.success(), "scenario/first-steps created\n");
     labs.run("export first-steps out", "").await?.success();
     assert_eq!(labs.run("apply first-steps out", "").await?.success(), "scenario/first-steps unchanged\n");
+    let (one, other) = tokio::try_join!(labs.run("apply twin out", ""), labs.run("apply twin out", ""))?;
+    let mut said = [one.success(), other.success()];
+    said.sort();
+    assert_eq!(said, ["scenario/twin created\n", "scenario/twin unchanged\n"]);
     labs.run("export first-steps out -n other", "").await?.refusal("namespace `other` has no scenario");
 
     labs.run("export by-hand out", "").await?.refusal("remove out/content/step-3.md");

@@ -58,20 +58,26 @@ pub async fn apply(args: ApplyArgs) -> Result<()> {
 
     let Records { scenarios, .. } = args.labs.connect().await?;
     let failed = |error| failure(error, format!("cannot apply scenario `{name}`"));
-    let (stored, outcome) = match scenarios.fresh(&name).await.map_err(failed)? {
-        None => {
-            let mut new = Scenario::new(&name, spec.clone());
-            edit(&mut new);
-            (scenarios.create(&new).await.map_err(failed)?, "created")
-        }
-        Some(old) if old.annotation(MANAGED.0) != MANAGED.1 && !args.force => bail!(
-            UserError::new(format!("scenario `{name}` exists, and did not come from a folder"))
-                .with_hint("`roadstead lab export` keeps a copy of it, and `--force` overwrites it")
-        ),
-        Some(old) => {
-            let new = scenarios.update(&old, edit).await.map_err(failed)?.context("it was deleted meanwhile")?;
-            let outcome = if new == old { "unchanged" } else { "configured" };
-            (new, outcome)
+    let (stored, outcome) = loop {
+        match scenarios.fresh(&name).await.map_err(failed)? {
+            None => {
+                let mut new = Scenario::new(&name, spec.clone());
+                edit(&mut new);
+                match scenarios.create(&new).await {
+                    // Somebody has made it since it was read.
+                    Err(error) if error.is_already_exists() => {}
+                    created => break (created.map_err(failed)?, "created"),
+                }
+            }
+            Some(old) if old.annotation(MANAGED.0) != MANAGED.1 && !args.force => bail!(
+                UserError::new(format!("scenario `{name}` exists, and did not come from a folder"))
+                    .with_hint("`roadstead lab export` keeps a copy of it, and `--force` overwrites it")
+            ),
+            Some(old) => {
+                let new = scenarios.update(&old, edit).await.map_err(failed)?.context("it was deleted meanwhile")?;
+                let outcome = if new == old { "unchanged" } else { "configured" };
+                break (new, outcome);
+            }
         }
     };
     if stored.spec != spec {
