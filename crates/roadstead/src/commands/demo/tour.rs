@@ -24,7 +24,8 @@ pub async fn install(shell: &Shell<'_>) -> Result<()> {
     screen::heading("Install Roadstead on the hub")?;
     shell.show_command("roadstead crds | kubectl apply --server-side -f -").await?;
     shell.show_command(&format!("roadstead rbac -n {NAMESPACE} | kubectl apply --server-side -f -")).await?;
-    until("the hub serves the new kinds", async || shell.run("kubectl get clusterqueues,memberclusters").await).await?;
+    let get_each = "kubectl get clusterqueues,localqueues,resourceflavors,workloadpriorityclasses,memberclusters";
+    until("the hub serves the new kinds", async || shell.run(get_each).await).await?;
     shell.show_command(&format!("kubectl apply -f {}", examples::QUOTA.path)).await.map(drop)
 }
 
