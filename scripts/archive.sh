@@ -9,19 +9,14 @@ set -eu
 umask 022
 export LC_ALL=C
 root=$(cd "$(dirname "$0")/.." && pwd)
-
-fail() {
-    echo "error: $*" >&2
-    exit 1
-}
+# shellcheck source=scripts/common.sh
+. "$root/scripts/common.sh"
 
 [ $# -eq 2 ] || fail "usage: archive.sh BINARY OUTPUT_FOLDER"
-[ -f "$1" ] || fail "there is no binary at \`$1\`; build one with \`cargo build --release\`"
-command -v strip >/dev/null || fail "\`strip\` is missing; install binutils"
+need_binary "$1"
 binary=$(realpath "$1") output=$2
-version=$("$binary" --version) || fail "cannot ask \`$1\` for its version"
-case $version in "roadstead "[0-9]*) ;; *) fail "\`$1\` is not Roadstead: its version is \`$version\`" ;; esac
-name=roadstead-${version#roadstead }-linux-$(uname -m)
+version=$(version_of "$1")
+name=roadstead-$version-linux-$(uname -m)
 epoch=${SOURCE_DATE_EPOCH:-$(git -C "$root" log -1 --format=%ct 2>/dev/null || echo 0)}
 
 work=$(mktemp -d)

@@ -13,21 +13,14 @@ set -eu
 umask 022
 export LC_ALL=C
 scripts=$(cd "$(dirname "$0")" && pwd)
-
-fail() {
-    echo "error: $*" >&2
-    exit 1
-}
-
-matches() { [ "$(printf '%s\n' "$1" | grep -Ex "$2")" = "$1" ] && [ -n "$1" ]; }
+# shellcheck source=scripts/common.sh
+. "$scripts/common.sh"
 
 case $# in 2 | 3) ;; *) fail "usage: image.sh BINARY OUTPUT.tar [NAME:TAG]" ;; esac
-[ -f "$1" ] || fail "there is no binary at \`$1\`; build one with \`cargo build --release\`"
+need_binary "$1"
 [ ! -d "$2" ] || fail "\`$2\` is a folder; name the archive to write"
 binary=$(realpath "$1") output=$2 epoch=${SOURCE_DATE_EPOCH:-0}
-version=$("$binary" --version) || fail "cannot ask \`$1\` for its version"
-version=${version#roadstead }
-matches "$version" '[0-9][0-9A-Za-z.+-]*' || fail "\`$1\` is not Roadstead: its version is \`$version\`"
+version=$(version_of "$1")
 matches "$epoch" '[0-9]+' || fail "SOURCE_DATE_EPOCH is a number of seconds, not \`$epoch\`"
 created=$(date -u -d "@$epoch" +%Y-%m-%dT%H:%M:%SZ)
 

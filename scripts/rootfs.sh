@@ -9,17 +9,13 @@ umask 022
 export LC_ALL=C
 unset LD_LIBRARY_PATH LD_PRELOAD
 root=$(cd "$(dirname "$0")/.." && pwd)
-
-fail() {
-    echo "error: $*" >&2
-    exit 1
-}
+# shellcheck source=scripts/common.sh
+. "$root/scripts/common.sh"
 
 [ $# -eq 2 ] || fail "usage: rootfs.sh BINARY FOLDER"
 binary=$1 folder=$2
-[ -f "$binary" ] || fail "there is no binary at \`$binary\`; build one with \`cargo build --release\`"
+need_binary "$binary"
 [ ! -e "$folder" ] || fail "\`$folder\` exists already; name a new folder"
-command -v strip >/dev/null || fail "\`strip\` is missing; install binutils"
 
 # Copies a file of this machine to the same path in the image, following links.
 take() { install -D -m "$1" "$2" "$folder$2"; }
