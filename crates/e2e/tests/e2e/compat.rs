@@ -19,29 +19,25 @@ const WITH_QUOTA: &[&str] = &["-quotaEnabled", "-preemption=true"];
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_quota_forest_suites() -> Result<()> {
-    testbed(8.0).await?.play_in_turn(scenarios![a_tree_of_the_old_group_applies, quota_forest, borrowing]).await
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn the_deployment_suite() -> Result<()> {
-    // One step asserts that a pod runs which sleeps for only 5 s.
-    testbed(2.0).await?.play(scenarios![deployment]).await
+    testbed(0).await?.play_in_turn(scenarios![a_tree_of_the_old_group_applies, quota_forest, borrowing]).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn in_place_of_mcad() -> Result<()> {
     let scenarios = scenarios![
+        // First, since its pods would take any scene's nodes.
+        deployment,
         dynamic_priority_lets_an_old_wrapper_overtake,
         the_head_of_the_line_is_held,
         the_dispatcher_sends_wrappers_to_its_agents,
         the_definitions_that_mcad_installed_will_do,
     ];
-    Testbed::start(1).await?.play_in_turn(scenarios).await
+    testbed(1).await?.play_in_turn(scenarios).await
 }
 
-async fn testbed(speed: f64) -> Result<Arc<Testbed>> {
-    let time_scale = TimeScale::new(speed)?;
-    Testbed::start_with(|options| Options { time_scale, ..options }).await
+async fn testbed(members: u8) -> Result<Arc<Testbed>> {
+    let time_scale = TimeScale::new(8.0)?;
+    Testbed::start_with(|options| Options { members, time_scale, ..options }).await
 }
 
 async fn mcad(scene: &Scene, flags: &[&str]) -> Result<Controller> {
@@ -160,7 +156,8 @@ async fn quota_forest(scene: &Scene) -> Result<()> {
 
     kuttl::play(hub, &suite, 0..=8).await?;
     clear(scene, "test").await?;
-    kuttl::play(hub, &suite, 9..=11).await?;
+    kuttl::play(hub, &suite, 9..=10).await?;
+    endless(Step::read(&suite, 11)?, "sleep 30")?.play(hub).await?;
     clear(scene, "test").await?;
     controller.stop().await
 }
@@ -189,20 +186,33 @@ async fn deployment(scene: &Scene) -> Result<()> {
 
     // Step 4 installs the chart again with quota on. Here the controller is a process, and no Deployment.
     controller.stop().await?;
-    let controller = mcad(scene, WITH_QUOTA).await?;
     let mut restart = Step::read(&suite, 4)?;
     restart.assert.retain(|expected| expected.kind() != "Deployment");
     restart.play(hub).await?;
+    // It starts once the tree is there, or it might hear of the next wrapper first and admit it.
+    kuttl::play(hub, &suite, 5..=5).await?;
+    let controller = mcad(scene, WITH_QUOTA).await?;
 
-    kuttl::play(hub, &suite, 5..=6).await?;
+    endless(Step::read(&suite, 6)?, "sleep 5")?.play(hub).await?;
     let waiting = manifest::wrapper("no-quota-job-06", []).in_namespace("start-up");
-    hub.until(&waiting, "is short of quota", |wrapper| wrapper.has_condition("Backoff", "quota limit exceeded"))
-        .await?;
+    let is_short = |wrapper: &Object| wrapper.has_condition("Backoff", "quota limit exceeded");
+    let waiting = hub.until(&waiting, "is short of quota", is_short).await?;
     for step in 1..=3 {
         delete(scene, &Step::read(&suite, step)?.install).await?;
     }
-    kuttl::play(hub, &suite, 7..=8).await?;
+    kuttl::play(hub, &suite, 7..=7).await?;
+    scene.running(&waiting, 1).await?;
+    scene.finish(&waiting).await?;
+    kuttl::play(hub, &suite, 8..=8).await?;
     controller.stop().await
+}
+
+/// Keeps a step's pods running, where the suite asserts a state that would last only as long as their `sleep`.
+fn endless(mut step: Step, sleep: &str) -> Result<Step> {
+    let text = serde_json::to_string(&step.install)?;
+    ensure!(text.contains(sleep), "step {} has no `{sleep}`", step.number);
+    step.install = serde_json::from_str(&text.replace(sleep, "sleep infinity"))?;
+    Ok(step)
 }
 
 async fn delete(scene: &Scene, objects: &[Object]) -> Result<()> {
