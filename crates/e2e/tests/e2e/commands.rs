@@ -77,11 +77,15 @@ async fn a_file_is_submitted_and_waited_for(scene: &Scene) -> Result<()> {
     let bad = file(scene.job("bad").runs("exit 1").spec(json!({"backoffLimit": 0})))?;
     assert!(user.roadstead_error(&["submit", &bad, "--wait"]).await?.contains("job/bad failed"));
 
-    let jobs = user.roadstead_json(&["jobs"]).await?;
-    let mut states: Vec<_> = jobs.items("/items").iter().map(|job| job["state"].to_string()).collect();
-    states.sort();
-    assert_eq!(states, [r#""Failed""#, r#""Succeeded""#]);
-    Ok(())
+    // `--wait` has a watch of its own, which may be ahead of the live API's.
+    eventually("`jobs` shows how both ended", async || {
+        let jobs = user.roadstead_json(&["jobs"]).await?;
+        let mut states: Vec<_> = jobs.items("/items").iter().map(|job| job["state"].to_string()).collect();
+        states.sort();
+        ensure!(states == [r#""Failed""#, r#""Succeeded""#], "it shows {states:?}");
+        Ok(())
+    })
+    .await
 }
 
 async fn why_gives_the_position_and_what_each_cluster_lacks(scene: &Scene) -> Result<()> {

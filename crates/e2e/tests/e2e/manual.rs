@@ -8,7 +8,7 @@ mod metrics;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use roadstead_e2e::{NAMESPACE, Object, Testbed, manifest, scenarios};
+use roadstead_e2e::{NAMESPACE, Object, Testbed, scenarios};
 
 use self::{manifests::the_hub_accepts_every_manifest, metrics::the_page_of_metrics_is_current};
 
@@ -18,7 +18,7 @@ async fn on_a_hub() -> Result<()> {
     let hub = &testbed.hub;
     hub.apply(Object::from_yaml(&hub.roadstead(&["rbac", "-n", NAMESPACE, "--labs-run-terraform"]).await?)?).await?;
     // The operator's own definition is not ours to ship, so only Roadstead's webhook reads this kind.
-    hub.apply([manifest::definition("kubeflow.org/v1", "PyTorchJob")]).await?;
+    hub.define("kubeflow.org/v1", "PyTorchJob").await?;
     testbed.play_in_turn(scenarios![the_hub_accepts_every_manifest, the_page_of_metrics_is_current]).await
 }
 

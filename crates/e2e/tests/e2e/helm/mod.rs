@@ -50,9 +50,12 @@ async fn an_outage_and_an_uninstall_harm_nobody(scene: &Scene) -> Result<()> {
     hub.create_namespace(&guarded).await?;
     hub.create(manifest::local_queue("default", queue.name()).in_namespace(&guarded)).await?;
     let unlabelled = |name| anywhere(scene.plain_job(name)).cpu("1").in_namespace(&guarded);
-    let queued =
-        eventually("an unlabelled Job is queued", async || dry_run(scene, &unlabelled("queued")).await).await?;
-    ensure!(queued["spec"]["suspend"] == true, "the default queue did not take the Job: {queued}");
+    eventually("the default queue takes an unlabelled Job", async || {
+        let queued = dry_run(scene, &unlabelled("queued")).await?;
+        ensure!(queued["spec"]["suspend"] == true, "it is {queued}");
+        Ok(())
+    })
+    .await?;
 
     let controllers = manifest::object("apps/v1", "Deployment", "roadstead").in_namespace(NAMESPACE);
     hub.patch(&controllers, json!({"spec": {"replicas": 0}})).await?;

@@ -16,8 +16,9 @@ pub async fn the_hub_accepts_every_manifest(scene: &Scene) -> Result<()> {
     let misspelt = send(scene, &manifest::job("misspelt").spec(json!({"paralelism": 2}))).await;
     ensure!(misspelt.is_err_and(|error| format!("{error:#}").contains("paralelism")), "validation is not strict");
     // The API server learns of the webhooks a moment after they are registered.
+    let queued = scene.plain_job("queued").in_queue("main");
     eventually("the webhooks are called", async || {
-        ensure!(send(scene, &scene.job("queued")).await?["spec"]["suspend"] == true, "a queued Job is not suspended");
+        ensure!(send(scene, &queued).await?["spec"]["suspend"] == true, "a queued Job is not suspended");
         Ok(())
     })
     .await?;
