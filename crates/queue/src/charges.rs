@@ -1,7 +1,6 @@
 //! Whom the use of a job's pods is charged to.
 
 use roadstead_ledger::job_key;
-use roadstead_runtime::ObjectKey;
 use roadstead_usage::{JobPod, JobRef, Terms};
 
 use crate::Queue;
@@ -12,10 +11,7 @@ impl Queue {
     pub(crate) fn terms(&self, namespace: &str, pod: &JobPod) -> Option<Terms> {
         let job = match &pod.job {
             JobRef::Uid(uid) => self.registry.get(&job_key(namespace, uid)),
-            JobRef::Wrapper(name) => {
-                let wrapper = ObjectKey::new(namespace, name);
-                self.kinds.iter().filter(|kind| kind.is_wrapper()).find_map(|kind| self.registry.named(*kind, &wrapper))
-            }
+            JobRef::Wrapper(label) => self.registry.wrapper_labelled(namespace, label),
         };
         let job = job.filter(|job| job.stage != Stage::Foreign)?;
         let admission = job.admission.as_deref().filter(|it| pod.attempt.is_none_or(|attempt| attempt == it.attempt));

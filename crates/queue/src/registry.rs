@@ -14,6 +14,7 @@ use roadstead_runtime::ObjectKey;
 
 use crate::admission::{Stop, Then, reason};
 use crate::clock::Onsets;
+use crate::manifest::{NAME_LIMIT, shorten};
 use crate::workload::{Kind, Stage, Workload};
 
 /// Pods of a deleted job that are not being deleted by then were orphaned, and count as anybody's.
@@ -223,6 +224,11 @@ impl Registry {
         self.jobs.lock().by_name.get(&(object.clone(), kind)).cloned()
     }
 
+    /// The wrapper that a pod names by a `label`, which may hold only the start of that name.
+    pub fn wrapper_labelled(&self, namespace: &str, label: &str) -> Option<Arc<Workload>> {
+        wrapper_labelled(&self.jobs.lock().by_name, namespace, label).cloned()
+    }
+
     /// The jobs that `wanted` selects, by namespace and name.
     pub fn select(&self, wanted: impl Fn(&Workload) -> bool) -> Vec<Arc<Workload>> {
         self.jobs.lock().by_name.values().filter(|workload| wanted(workload)).cloned().collect()
@@ -234,5 +240,36 @@ impl Jobs {
         self.unwritten.remove(key);
         self.evictions.remove(key);
         self.onsets.remove(key);
+    }
+}
+
+fn wrapper_labelled<'a, T>(by_name: &'a BTreeMap<(ObjectKey, Kind), T>, namespace: &str, label: &str) -> Option<&'a T> {
+    let first = (ObjectKey::new(namespace, label), Kind::Job);
+    by_name
+        .range(first..)
+        .take_while(|((object, _), _)| object.namespace == namespace && object.name.starts_with(label))
+        .find(|((object, kind), _)| kind.is_wrapper() && shorten(&object.name, NAME_LIMIT) == label)
+        .map(|(_, wrapper)| wrapper)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_finds_a_wrapper_whose_name_it_cannot_hold() {
+        let long = format!("{}-tail", "a".repeat(62));
+        let jobs = [("lab", "b", Kind::Job), ("lab", "bb", Kind::AppWrapper), ("lab", long.as_str(), Kind::AppWrapper)];
+        let by_name =
+            BTreeMap::from(jobs.map(|(namespace, name, kind)| ((ObjectKey::new(namespace, name), kind), name)));
+        for (namespace, label, found) in [
+            ("lab", "bb", Some("bb")),
+            ("lab", &long[..62], Some(long.as_str())),
+            ("lab", "a", None),
+            ("lab", "b", None),
+            ("la", "bb", None),
+        ] {
+            assert_eq!(wrapper_labelled(&by_name, namespace, label).copied(), found, "{namespace}/{label}");
+        }
     }
 }

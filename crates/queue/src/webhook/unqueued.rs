@@ -12,7 +12,7 @@ use roadstead_api::names::{
 };
 use roadstead_ledger::job_key;
 use roadstead_planner::{Resources, is_gpu, quantity};
-use roadstead_runtime::{FailurePolicy, Hook, HookKind, ObjectKey, Resource};
+use roadstead_runtime::{FailurePolicy, Hook, HookKind, Resource};
 use serde_json::{Value, json};
 
 use super::{Review, Verdict, WRAPPERS, rules, with_label, wrapper};
@@ -145,10 +145,7 @@ fn gpus_of(pod: &Value) -> Resources {
 async fn is_granted(queue: &Queue, namespace: &str, labels: &Value, gpus: &Resources) -> bool {
     let job = || match labels[JOB_UID_LABEL].as_str() {
         Some(uid) => queue.registry.get(&job_key(namespace, uid)),
-        None => {
-            let wrapper = ObjectKey::new(namespace, JOB_LABELS.iter().find_map(|key| labels[key].as_str())?);
-            queue.kinds.iter().filter(|kind| kind.is_wrapper()).find_map(|kind| queue.registry.named(*kind, &wrapper))
-        }
+        None => queue.registry.wrapper_labelled(namespace, JOB_LABELS.iter().find_map(|key| labels[key].as_str())?),
     };
     let admitted = async {
         loop {
