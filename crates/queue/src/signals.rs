@@ -37,6 +37,12 @@ impl Subscriber for JobSignals {
             }
         };
         let old = queue.registry.put(&workload, queue.is_leading());
+        // A priority class that came between the reading and the record has found no job to read again.
+        if matches!(workload.request, Err(Invalid::Setting(_)))
+            && Workload::read(&queue.reader, kind, raw).is_ok_and(|again| again.request.is_ok())
+        {
+            queue.rereads.add(workload.key.clone(), Urgency::Urgent);
+        }
         if old.is_none() && kind.is_wrapper() {
             queue.ledger.alias(raw.namespace(), shorten(raw.name(), NAME_LIMIT), workload.key.clone());
         }
