@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
 use roadstead_access::{Action, Identity};
 use roadstead_api::live::{self, CalendarList, CalendarOptions, CalendarUsage};
 use roadstead_api::reservation::{HORIZON, Reservation};
@@ -15,7 +14,7 @@ use roadstead_planner::{CalendarWindow, ClusterCalendar, Resources, Time, Window
 use roadstead_runtime::Resource;
 
 use super::loans::{self, Loans};
-use super::{Failure, amounts, authorize, instant, named};
+use super::{Failure, amounts, instant, may, named};
 use crate::Queue;
 
 const WEEK: Duration = Duration::from_hours(7 * 24);
@@ -35,10 +34,7 @@ pub(super) async fn list(
     user: Identity,
 ) -> Result<Json<CalendarList>, Failure> {
     let listing = Action::new("list", &Resource::of::<Reservation>()).in_namespace(&namespace);
-    let may_list = match authorize(&queue, &user, listing).await {
-        Err(failure) if failure.code != StatusCode::FORBIDDEN => return Err(failure),
-        verdict => verdict.is_ok(),
-    };
+    let may_list = may(&queue, &user, listing).await?;
     let now = roadstead_ledger::now();
     let until = options.until.map_or(now + WEEK, |until| Time(until.0.as_millisecond()));
     let span = Window { start: now, end: until.clamp(now + Duration::from_secs(1), now + HORIZON.unsigned_abs()) };

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use roadstead_access::{Action, Identity};
 use roadstead_api::kueue::ClusterQueue;
@@ -13,7 +12,7 @@ use roadstead_api::{List, live};
 use roadstead_planner::{JOBS, UnqueuedUse, UserView};
 use roadstead_runtime::Resource;
 
-use super::{Failure, amounts, authorize, named};
+use super::{Failure, amounts, authorize, may, named};
 use crate::Queue;
 
 /// Gives each ClusterQueue in `trees` its users: all of them if the caller may get the queue, or else the caller.
@@ -80,11 +79,4 @@ pub(super) async fn unqueued(
         }
     }
     Ok(Json(List { items }))
-}
-
-async fn may(queue: &Queue, caller: &Identity, action: Action) -> Result<bool, Failure> {
-    match authorize(queue, caller, action).await {
-        Err(failure) if failure.code != StatusCode::FORBIDDEN => Err(failure),
-        verdict => Ok(verdict.is_ok()),
-    }
 }

@@ -143,6 +143,14 @@ async fn authorize(queue: &Queue, user: &Identity, action: Action) -> Result<(),
     }
 }
 
+/// Whether `user` may do `action`. Only a review that failed is an error.
+async fn may(queue: &Queue, user: &Identity, action: Action) -> Result<bool, Failure> {
+    match authorize(queue, user, action).await {
+        Err(failure) if failure.code != StatusCode::FORBIDDEN => Err(failure),
+        verdict => Ok(verdict.is_ok()),
+    }
+}
+
 fn amount(resource: &str, amount: u64) -> Quantity {
     Quantity(quantity::format(resource, amount))
 }

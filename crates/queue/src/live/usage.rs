@@ -16,7 +16,7 @@ use roadstead_api::live::{UsageOptions, UsageReport, UsageReportList};
 use roadstead_api::usage::UsageRecord;
 use roadstead_runtime::Resource;
 
-use super::{Failure, authorize, named};
+use super::{Failure, authorize, may, named};
 use crate::Queue;
 
 /// Access reviews that one question has under way at once.
@@ -69,12 +69,4 @@ async fn visible(queue: &Queue, user: &Identity, groups: Vec<String>) -> Result<
 
 fn listing(namespace: &str) -> Action {
     Action::new("list", &Resource::JOBS).in_namespace(namespace)
-}
-
-/// Only a review that failed is an error.
-async fn may(queue: &Queue, user: &Identity, action: Action) -> Result<bool, Failure> {
-    match authorize(queue, user, action).await {
-        Err(failure) if failure.code != StatusCode::FORBIDDEN => Err(failure),
-        verdict => Ok(verdict.is_ok()),
-    }
 }
