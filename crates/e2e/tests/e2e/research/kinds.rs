@@ -3,18 +3,35 @@
 mod operators;
 
 use anyhow::{Context as _, Result, ensure};
+use futures::future::try_join_all;
 use roadstead_api::admiralty::keys::{ELECT_ANNOTATION, NAMESPACE_ENABLED, NAMESPACE_LABEL};
 use roadstead_api::names::{
     CONDITION_ANNOTATION, HUB, MANAGED_BY_MULTIKUEUE, MAX_EXEC_TIME_SECONDS_LABEL, NODE_ANNOTATION,
     PRIORITY_CLASS_LABEL, QUEUE_NAME_LABEL,
 };
-use roadstead_e2e::{Cluster, Object, Scenario, Scene, eventually, manifest, scenarios};
+use roadstead_e2e::{Cluster, Object, Scenario, Scene, Testbed, eventually, manifest, scenarios};
 use serde_json::{Value, json};
 
 use self::operators::Kind::{self, JobSet, PyTorchJob, RayCluster, RayJob};
 use self::operators::headless;
 
+/// Defines the kinds before any scenario needs them. A garbage collector takes up to 30 seconds to learn of one.
+pub async fn define(testbed: &Testbed) -> Result<()> {
+    let on_hub = [JobSet, PyTorchJob, RayJob, RayCluster].map(|kind| kind.define(&testbed.hub));
+    let on_member = [JobSet, PyTorchJob, RayJob].map(|kind| kind.define(&testbed.members[0]));
+    try_join_all(on_hub.into_iter().chain(on_member)).await.map(drop)
+}
+
 pub fn simulated() -> Vec<Scenario> {
+    scenarios![
+        training_waits_for_a_member_to_serve_its_kind,
+        training_that_cannot_be_counted_is_refused,
+        training_waits_for_its_headless_service,
+    ]
+}
+
+/// Their operators poll, so beside all the other scenarios they would leave a small machine no time to answer.
+pub fn operated() -> Vec<Scenario> {
     scenarios![
         training_in_place_as_a_job_set,
         training_in_place_as_a_pytorch_job,
@@ -23,11 +40,8 @@ pub fn simulated() -> Vec<Scenario> {
         training_on_a_member_as_a_job_set,
         training_on_a_member_as_a_pytorch_job,
         training_on_a_member_as_a_ray_job,
-        training_waits_for_a_member_to_serve_its_kind,
         training_fails_with_its_copy_and_then_expires,
         training_that_is_found_running_is_charged,
-        training_that_cannot_be_counted_is_refused,
-        training_waits_for_its_headless_service,
     ]
 }
 
@@ -79,7 +93,6 @@ async fn lives(scene: &Scene, kind: Kind, cluster: &Cluster) -> Result<()> {
     let urgent = scene.job("urgent").label(PRIORITY_CLASS_LABEL, &scene.priority_class(100).await?);
     let written = kind.job("train", &scene.pod("any"));
     let written = if cluster.name == HUB { in_place(kind, written) } else { written.on_cluster(&cluster.name) };
-    kind.define(hub).await?;
     let story = async {
         let job = scene.submit(written.clone()).await?;
         assert_eq!(kind.controls(&job)["suspend"], true);
@@ -121,25 +134,27 @@ async fn lives(scene: &Scene, kind: Kind, cluster: &Cluster) -> Result<()> {
     kind.operate(scene, &[cluster], story).await
 }
 
-/// No other scenario defines RayCluster on the member.
+/// Nothing else defines RayCluster on the member.
 async fn training_waits_for_a_member_to_serve_its_kind(scene: &Scene) -> Result<()> {
     let (hub, member) = (scene.hub(), scene.member(1));
     scene.nodes(member, 1, "4").await?;
     scene.queue(3).await?;
-    RayCluster.define(hub).await?;
     let job = RayCluster.job("ray", &scene.pod("any")).label(MAX_EXEC_TIME_SECONDS_LABEL, "3");
     let file = scene.testbed.write("ray.json", &job.0.to_string())?;
-    eventually("the hub takes the kind", async || {
-        hub.roadstead(&["submit", &file, "--cluster", &member.name, "-n", &scene.namespace]).await
-    })
-    .await?;
+    hub.roadstead(&["submit", &file, "--cluster", &member.name, "-n", &scene.namespace]).await?;
     let job = waits(scene, &job.in_namespace(&scene.namespace), "NoUsableCluster").await?;
     assert_eq!(job["spec"]["managedBy"], MANAGED_BY_MULTIKUEUE);
     let story = async {
         // It has no end of its own, but for its time limit.
         let ended = shown(scene, &job, "Failed").await?;
         assert_eq!((ended.text("/reason"), ended.text("/cluster")), ("DeadlineExceeded", member.name.as_str()));
-        assert!(member.find(&job).await?.is_none() && scene.pods(&job).await?.is_empty());
+        assert_eq!(member.find(&job).await?, None);
+        // A slow operator's pods may come after the copy has gone. The garbage collector takes those.
+        eventually("its pods are gone", async || {
+            ensure!(scene.pods(&job).await?.is_empty(), "some are left");
+            Ok(())
+        })
+        .await?;
         let free = scene.submit(RayCluster.job("free", &scene.pod("any"))).await?;
         assert_eq!(free["spec"]["managedBy"], MANAGED_BY_MULTIKUEUE);
         scene.running(&free, 3).await.map(drop)
@@ -151,7 +166,6 @@ async fn training_fails_with_its_copy_and_then_expires(scene: &Scene) -> Result<
     let (hub, member) = (scene.hub(), scene.member(1));
     scene.nodes(member, 1, "4").await?;
     scene.queue(3).await?;
-    PyTorchJob.define(hub).await?;
     let story = async {
         let job = scene.start(PyTorchJob.job("train", &scene.pod("any")).on_cluster(&member.name), 3).await?;
         member.delete(&job).await?;
@@ -181,9 +195,6 @@ async fn training_that_cannot_be_counted_is_refused(scene: &Scene) -> Result<()>
     const NAMED: &str = "`spec.resourceClaims`: the claim `gpu`";
     let hub = scene.hub();
     scene.queue(8).await?;
-    for kind in [JobSet, RayJob] {
-        kind.define(hub).await?;
-    }
     hub.apply([manifest::object("v1", "Namespace", &scene.namespace).label(NAMESPACE_LABEL, NAMESPACE_ENABLED)])
         .await?;
     let claims = json!({"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "one-gpu"}]});

@@ -3,6 +3,7 @@
 //! | A module's list | Is played | With |
 //! |---|---|---|
 //! | `simulated` | side by side | the nodes that each scene adds, and one controller for all |
+//! | `kinds::operated` | side by side, afterwards | the same, and stand-ins for operators |
 //! | `alone` | in turn, on the same fleet afterwards | no controller but those that the scenario starts with [`run`] |
 //! | `real` | side by side | one real node in each cluster, and one controller for all |
 
@@ -35,9 +36,11 @@ macro_rules! all {
 async fn on_simulated_nodes() -> Result<()> {
     let testbed = Testbed::start(1).await?;
     let controller = run(&testbed, &[]).await?;
+    kinds::define(&testbed).await?;
     testbed.join_all().await?;
     // Each act is played even if one before it failed, so that one run shows every failure.
-    let mut outcomes = vec![testbed.play(all!(simulated)).await, controller.stop().await];
+    let mut outcomes =
+        vec![testbed.play(all!(simulated)).await, testbed.play(kinds::operated()).await, controller.stop().await];
     for scenario in all!(alone) {
         outcomes.push(testbed.play(vec![scenario]).await);
     }

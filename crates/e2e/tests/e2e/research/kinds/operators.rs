@@ -60,7 +60,7 @@ impl Kind {
     }
 
     pub async fn define(self, cluster: &Cluster) -> Result<()> {
-        cluster.apply([manifest::definition(self.api_version(), &format!("{self:?}"))]).await
+        cluster.define(self.api_version(), &format!("{self:?}")).await
     }
 
     /// A job of one leader and two workers, each like the Pod `pod`.
