@@ -47,11 +47,11 @@ async fn data_is_awaited_and_then_followed_to_its_node(scene: &Scene) -> Result<
 async fn data_that_is_read_write_once_keeps_its_users_on_one_node(scene: &Scene) -> Result<()> {
     let member = scene.member(1);
     let nodes = scene.nodes(member, 3, "3").await?;
-    scene.queue(10).await?;
     bound_claim(scene, member, "disk", "ReadWriteOnce", None).await?;
     let notebook = mounting(scene.pod("notebook"), "disk").pod_spec(json!({"nodeName": nodes[2].name()}));
     let notebook = member.create(notebook).await?;
     member.until(&notebook, "runs", |pod| pod.phase() == "Running").await?;
+    scene.queue(10).await?;
 
     let gang = scene.submit(mounting(scene.job("gang"), "disk").pods(2)).await?;
     ensure!(scene.running(&gang, 2).await?.iter().all(|pod| pod.node() == nodes[2].name()), "a pod is elsewhere");
