@@ -14,14 +14,16 @@ use serde_json::{Value, json};
 async fn life_cycle_and_samples() -> Result<()> {
     let time_scale = TimeScale::new(10.0)?;
     let testbed = Testbed::start_with(|options| Options { time_scale, ..options }).await?;
-    let _controller = testbed.run(&["--requeue-backoff=1s"]).await?;
     let kinds = [
         ("kubeflow.org/v1", "PyTorchJob"),
         ("ray.io/v1", "RayCluster"),
         ("ray.io/v1", "RayJob"),
         ("jobset.x-k8s.io/v1alpha2", "JobSet"),
     ];
-    testbed.hub.apply(kinds.map(|(api_version, kind)| manifest::definition(api_version, kind))).await?;
+    for (api_version, kind) in kinds {
+        testbed.hub.define(api_version, kind).await?;
+    }
+    let _controller = testbed.run(&["--requeue-backoff=1s"]).await?;
     testbed
         .play(scenarios![
             a_wrapper_waits_runs_and_succeeds,

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use futures::future::try_join_all;
 use roadstead_e2e::{Object, Scene, Testbed, manifest, peer_data, scenarios};
+use roadstead_sandbox::RUN_FOR_ANNOTATION;
 use serde_json::{Value, json};
 
 const FIRST_ITEM: &str = "/spec/resources/GenericItems/0";
@@ -10,6 +11,7 @@ const FIRST_ITEM: &str = "/spec/resources/GenericItems/0";
 #[tokio::test(flavor = "multi_thread")]
 async fn scenarios_and_examples() -> Result<()> {
     let testbed = Testbed::start(0).await?;
+    testbed.hub.define("ray.io/v1alpha1", "RayCluster").await?;
     let _controller = testbed.run(&["--requeue-backoff=1s"]).await?;
     testbed
         .play(scenarios![
@@ -180,10 +182,10 @@ async fn a_pod_that_fits_the_sum_but_no_node_is_never_dispatched(scene: &Scene) 
 async fn a_growing_wait_lets_a_slow_start_through(scene: &Scene) -> Result<()> {
     small_cluster(scene).await?;
     let wrapper =
-        scene.submit(slow_starter(scene, 3, json!({"timeInSeconds": 2, "growthType": "exponential"}))).await?;
+        scene.submit(slow_starter(scene, 5, json!({"timeInSeconds": 2, "growthType": "exponential"}))).await?;
 
     let done = scene.in_phase(&wrapper, "Completed").await?;
-    // The waits are 2, 2, 4 and 8 seconds, and the first two are too short.
+    // The waits are 2, 2, 4 and 8 seconds, and the first two are too short even for a controller that looks late.
     assert!(done.count("/status/numberOfRequeueings") >= 2, "{}", done.summary());
     assert!(done.has_condition("PreemptCandidate", "MinPodsNotRunning"));
     assert!(done.has_condition("Backoff", "PreemptionTriggered"));
@@ -250,9 +252,13 @@ async fn finished_jobs_complete_the_wrapper(scene: &Scene) -> Result<()> {
 
 async fn live_pods_hold_completion(scene: &Scene) -> Result<()> {
     small_cluster(scene).await?;
-    let items = [job(scene, "quick").runs("sleep 2"), scene.deployment("web").cpu("100m")];
+    let items = [job(scene, "quick"), scene.deployment("web").cpu("100m")];
+    let wrapper = scene.submit(scene.wrapper("mixed", items)).await?;
+    for pod in scene.running(&wrapper, 2).await?.iter().filter(|pod| pod.name().starts_with("quick-")) {
+        scene.hub().patch_status(pod, json!({"phase": "Succeeded", "conditions": null})).await?;
+    }
 
-    let held = scene.in_phase(&scene.submit(scene.wrapper("mixed", items)).await?, "RunningHoldCompletion").await?;
+    let held = scene.in_phase(&wrapper, "RunningHoldCompletion").await?;
     assert!(held.has_condition("RunningHoldCompletion", "SomeItemsCompleted"));
     assert_eq!(held["status"]["canrun"], true);
     Ok(())
@@ -299,6 +305,12 @@ async fn the_old_group_is_served_alike(scene: &Scene) -> Result<()> {
     scene.running(&current, 2).await.map(drop)
 }
 
+/// Keeps the pods of a wrapper's first item running, where they would end before anyone had seen them run.
+fn lasting(wrapper: Object) -> Object {
+    let forever = json!({"metadata": {"annotations": {RUN_FOR_ANNOTATION: "forever"}}});
+    wrapper.with_at(&format!("{FIRST_ITEM}/generictemplate/spec/template"), forever)
+}
+
 async fn the_examples_run(scene: &Scene) -> Result<()> {
     let Some(folder) = peer_data::folder("queue/mcad") else { return Ok(()) };
     let example = |path: &str| anyhow::Ok(peer_data::read(&folder.join(path))?.remove(0));
@@ -308,24 +320,23 @@ async fn the_examples_run(scene: &Scene) -> Result<()> {
     let kwok = json!({"metadata": {"labels": {"type": "kwok"}}, "spec": {"taints": [taint]}});
     scene.node_with(hub, "1", kwok).await?;
     try_join_all(["test", "test1"].map(|name| hub.create_namespace(name))).await?;
-    hub.apply([manifest::definition("ray.io/v1alpha1", "RayCluster")]).await?;
 
-    for (path, pods) in [
-        ("doc/usage/aw-01.yaml", 2),
-        ("doc/usage/aw-02.yaml", 2),
-        ("test/yaml/0001-aw-generic-deployment-3.yaml", 3),
-        ("test/yaml/0008-aw-default.yaml", 1),
+    for (wrapper, pods) in [
+        (example("doc/usage/aw-01.yaml")?, 2),
+        (example("doc/usage/aw-02.yaml")?, 2),
+        (example("test/yaml/0001-aw-generic-deployment-3.yaml")?, 3),
+        (lasting(example("test/yaml/0008-aw-default.yaml")?), 1),
     ] {
-        let wrapper = hub.create(example(path)?).await?;
+        let wrapper = hub.create(wrapper).await?;
         scene.running(&wrapper, pods).await?;
         scene.in_phase(&wrapper, "Running").await?;
     }
-    for path in [
-        "test/yaml/0002-aw-job-quota.yaml",
-        "test/yaml/0003-aw-job-no-quota.yaml",
-        "test/perf-test/preempt-exp-kwok.yaml",
+    for wrapper in [
+        example("test/yaml/0002-aw-job-quota.yaml")?,
+        example("test/yaml/0003-aw-job-no-quota.yaml")?,
+        lasting(example("test/perf-test/preempt-exp-kwok.yaml")?),
     ] {
-        let wrapper = hub.create(example(path)?).await?;
+        let wrapper = hub.create(wrapper).await?;
         hub.until(&wrapper, "has started a pod", |wrapper| wrapper.has_condition("Running", "PodsRunning")).await?;
         scene.finish(&wrapper).await?;
         scene.in_phase(&wrapper, "Completed").await?;
