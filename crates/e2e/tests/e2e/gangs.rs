@@ -100,7 +100,10 @@ async fn slow_gang_is_requeued_whole(scene: &Scene, job: Object) -> Result<()> {
 
     scene.requeued(&job, "StartTimeout").await?;
     for pod in &first_pods {
-        assert_eq!(hub.find(pod).await?, None, "the pod that did start must go too");
+        // A kubelet says that a pod has stopped a moment before it removes the pod.
+        let has_stopped = |pod: Object| pod.is_terminating() && pod.phase() == "Failed";
+        assert!(hub.find(pod).await?.is_none_or(has_stopped), "the pod that did start must go too");
+        hub.until_gone(pod).await?;
     }
 
     scene.pods_in(&job, "Pending", 2).await?;
