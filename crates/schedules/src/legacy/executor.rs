@@ -4,15 +4,17 @@
 //! directly, and puts a failure on the task too. A task is taken by compare-and-swap, and marked as ours, so that one
 //! which an operator took is never run again, and one that we took is seen to its end by the next process.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
+use parking_lot::Mutex;
 use roadstead_api::crunchy::{Pgcluster, Pgtask};
 use roadstead_api::schedule::BackupType;
 use roadstead_api::timestamp::stored;
-use roadstead_runtime::{ApiError, ObjectKey, Raw, Resource, Subscriber, Urgency, WorkQueue};
+use roadstead_runtime::{ApiError, LeaderQueue, ObjectKey, Raw, Resource, Subscriber, Urgency};
 use serde_json::json;
 
 use super::backup::{CONTAINER, annotation, repository_labels};
@@ -38,33 +40,50 @@ const BACKUPS_AT_ONCE: usize = 64;
 /// A task spells out what a schedule leaves to the scheduler and the operator.
 const TASK_OPTIONS: [&str; 6] = ["stanza", "type", "db-host", "db-path", "pg1-host", "pg1-path"];
 
-pub(super) struct Executor(WorkQueue<ObjectKey>);
+#[derive(Default)]
+pub(super) struct Executor {
+    /// The tasks that are still to be carried out. A standby keeps nothing else.
+    open: Mutex<BTreeSet<ObjectKey>>,
+    queue: LeaderQueue<ObjectKey>,
+}
 
 impl Executor {
     pub fn start(context: &Context) -> Arc<Self> {
-        let (tasks, context) = (WorkQueue::new(), context.clone());
-        let executor = Arc::new(Self(tasks.clone()));
+        let (executor, context) = (Arc::new(Self::default()), context.clone());
+        let leader = executor.clone();
         // A backup may take hours, and the next process takes it up. So none is waited for on shutdown.
         context.shutdown.clone().spawn_cancellable(async move {
             context.fence.opened().await;
-            let handler = |key| {
-                let context = context.clone();
-                async move { carry_out(&context, &key).await.map(|()| None) }
+            let queue = leader.queue.open();
+            leader.open.lock().iter().for_each(|key| queue.add(key.clone(), Urgency::Urgent));
+            let handler = |key: ObjectKey| {
+                let (context, is_wanted) = (context.clone(), leader.open.lock().contains(&key));
+                async move { if is_wanted { carry_out(&context, &key).await.map(|()| None) } else { Ok(None) } }
             };
-            tasks.run(BACKUPS_AT_ONCE, &context.shutdown, handler).await;
+            queue.run(BACKUPS_AT_ONCE, &context.shutdown, handler).await;
         });
         executor
+    }
+
+    /// Drops the tasks of a namespace that is no longer watched.
+    pub fn forget(&self, namespace: &str) {
+        self.open.lock().retain(|key| key.namespace != namespace);
     }
 }
 
 impl Subscriber for Executor {
     fn apply(&self, object: &Raw) {
         if object.parse().is_ok_and(|task| is_open(&task)) {
-            self.0.add(object.key().clone(), Urgency::Urgent);
+            self.open.lock().insert(object.key().clone());
+            self.queue.add(object.key().clone(), Urgency::Urgent);
+        } else {
+            self.delete(object.key());
         }
     }
 
-    fn delete(&self, _: &ObjectKey) {}
+    fn delete(&self, key: &ObjectKey) {
+        self.open.lock().remove(key);
+    }
 }
 
 fn parameter<'a>(task: &'a Pgtask, key: &str) -> &'a str {
@@ -188,6 +207,24 @@ mod tests {
         let task = from_value(json!({"spec": {"parameters": parameters}})).unwrap();
         let commands = commands(&task, &from_value(json!({"spec": cluster})).unwrap(), &primary)?;
         Ok(commands.into_iter().map(|command| [command.place, command.options].concat().join(" ")).collect())
+    }
+
+    #[test]
+    fn a_standby_keeps_only_the_tasks_that_are_open() {
+        let executor = Executor::default();
+        let show = |namespace: &str, name: &str, status: &str| {
+            let spec = json!({"tasktype": "backrest", "status": status, "parameters": {"backrest-command": "backup"}});
+            let task = json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec});
+            executor.apply(&Raw::from_object(task).unwrap());
+        };
+        for (namespace, name) in [("pgo", "waits"), ("pgo", "ends"), ("pgo", "goes"), ("other", "waits")] {
+            show(namespace, name, "");
+        }
+        assert_eq!(executor.open.lock().len(), 4);
+        show("pgo", "ends", COMPLETED);
+        executor.delete(&ObjectKey::new("pgo", "goes"));
+        executor.forget("other");
+        assert_eq!(*executor.open.lock(), BTreeSet::from([ObjectKey::new("pgo", "waits")]));
     }
 
     #[test]

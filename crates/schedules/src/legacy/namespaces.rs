@@ -129,6 +129,9 @@ impl Legacy {
             tracing::info!(namespace, "no longer serving");
             let watches = (stores.lock().remove(namespace), self.tasks.lock().remove(namespace));
             drop(watches);
+            if let Some(executor) = &self.executor {
+                executor.forget(namespace);
+            }
             let forgotten = registry.lock().forget(namespace);
             forgotten.into_iter().for_each(|schedule| registry.wake(schedule));
         }
