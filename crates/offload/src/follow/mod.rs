@@ -129,12 +129,13 @@ impl Follower {
             tasks.add(Task::Targets, Urgency::Urgent);
             bell.notify_one();
         });
-        let tasks = follower.tasks.clone();
+        let (tasks, fence) = (follower.tasks.clone(), context.fleet.fence().clone());
         context.proxies.observe(move |old, new| {
             let is_same = old.zip(new).is_some_and(|(old, new)| {
                 (&old.labels, &old.target, old.is_finished) == (&new.labels, &new.target, new.is_finished)
             });
-            if let Some(proxy) = new.or(old).filter(|_| !is_same) {
+            // A new leader plans every namespace, so a standby need not note any.
+            if let Some(proxy) = new.or(old).filter(|_| !is_same && fence.is_open()) {
                 Task::replan(&tasks, &proxy.key.namespace);
             }
         });
