@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use roadstead_api::admiralty::keys::{PARENT_UID_LABEL, PROVIDER, PROVIDER_KEY};
 use roadstead_api::admiralty::{ClusterSource, ClusterSummary, PodChaperon, Source};
@@ -14,13 +13,11 @@ use roadstead_runtime::{Connection, ObjectKey, Resource, Scope, Shutdown, Urgenc
 use tokio::sync::Notify;
 
 use super::reservation::Reservations;
-use super::{ADMIRALTY_LEASE, Options, chaperon, sources, summary};
+use super::{ADMIRALTY_LEASE, Options, chaperon, is_held, sources, summary};
 use crate::target::summary::NodeSize;
 use crate::watched::{Version, Watched};
 
 const WORKERS: usize = 16;
-/// Admiralty renews its Lease every 2 s. The rest allows for a restart, and for clocks that differ.
-const ADMIRALTY_SILENCE: SignedDuration = SignedDuration::from_secs(60);
 const WHILE_ADMIRALTY_RUNS: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -112,11 +109,6 @@ impl Host {
 
     fn runs_admiralty(&self) -> bool {
         let own = self.options.own_lease.as_ref().filter(|_| self.cluster.is_hub());
-        self.leases.store.objects().iter().any(|(key, lease)| {
-            let held =
-                lease.spec.as_ref().filter(|spec| spec.holder_identity.as_ref().is_some_and(|it| !it.is_empty()));
-            let renewed = held.and_then(|spec| spec.renew_time.as_ref());
-            Some(key) != own && renewed.is_some_and(|at| Timestamp::now().duration_since(at.0) < ADMIRALTY_SILENCE)
-        })
+        self.leases.store.objects().iter().any(|(key, lease)| Some(key) != own && is_held(lease))
     }
 }

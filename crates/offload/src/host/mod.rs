@@ -18,6 +18,8 @@ mod summary;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
 use parking_lot::Mutex;
 use roadstead_api::admiralty::{ClusterSource, ClusterSummary, PodChaperon, Source};
 use roadstead_fleet::{Cluster, Fleet, FleetObserver};
@@ -31,6 +33,8 @@ use crate::{Context, follow, kubelet};
 pub const HOST_LABEL: &str = "roadstead.dev/host-sources";
 /// The Lease of Admiralty's controllers.
 pub const ADMIRALTY_LEASE: &str = "admiralty-controller-manager";
+/// Admiralty renews its Lease every 2 s. The rest allows for a restart, and for clocks that differ.
+const ADMIRALTY_SILENCE: SignedDuration = SignedDuration::from_secs(60);
 
 const SOURCE_ROLE: &str = "roadstead-source";
 const SUMMARY_ROLE: &str = "roadstead-cluster-summary-viewer";
@@ -85,6 +89,13 @@ pub fn rights() -> Rights {
         .allow_named(&Resource::LEASES, ADMIRALTY_LEASE, &["list", "watch"]);
     let roles = [SOURCE_ROLE, SUMMARY_ROLE].into_iter().chain(ADMIRALTY_ROLES);
     roles.fold(rights, |rights, role| rights.allow_named(&sources::CLUSTER_ROLES, role, &["bind"]))
+}
+
+/// Whether an [`ADMIRALTY_LEASE`] has a holder that still renews it.
+pub(crate) fn is_held(lease: &Lease) -> bool {
+    let held = lease.spec.as_ref().filter(|spec| spec.holder_identity.as_ref().is_some_and(|it| !it.is_empty()));
+    let renewed = held.and_then(|spec| spec.renew_time.as_ref());
+    renewed.is_some_and(|at| Timestamp::now().duration_since(at.0) < ADMIRALTY_SILENCE)
 }
 
 /// Hosts each cluster that should be, while this process leads.

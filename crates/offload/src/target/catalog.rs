@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use roadstead_api::admiralty::keys::{
     CLUSTER_TARGET_NAME_LABEL, NAMESPACE_ENABLED, NAMESPACE_LABEL, PREFIX, PROVIDER, PROVIDER_KEY, TARGET_NAME_LABEL,
@@ -23,15 +22,13 @@ use serde_json::Value;
 
 use super::supervisor::{Access, Spec, Supervised};
 use super::{Origin, Settings, node};
-use crate::host::ADMIRALTY_LEASE;
+use crate::host::{ADMIRALTY_LEASE, is_held};
 use crate::names::{self, LONGEST_LABEL, Part};
 use crate::offload::Agenda;
 use crate::{Context, FileTarget};
 
 /// How often to look for what no event announces: that a member's last proxy has gone, or that a Lease has run out.
 const POLL: Duration = Duration::from_secs(1);
-/// Admiralty renews its Lease every 2 s. The rest allows for a restart, and for clocks that differ.
-const ADMIRALTY_SILENCE: SignedDuration = SignedDuration::from_secs(60);
 
 /// The objects in the hub that targets are made from, and their virtual nodes.
 pub(crate) struct Catalog {
@@ -126,17 +123,12 @@ impl Catalog {
         let scope = scope.with_fields(format!("metadata.name={ADMIRALTY_LEASE}"));
         let watch = self.context.watches().subscribe(scope, leases.clone());
         watch.synced().await;
-        let is_held = |(key, lease): &(ObjectKey, Arc<Lease>)| {
-            let spec =
-                lease.spec.as_ref().filter(|spec| spec.holder_identity.as_ref().is_some_and(|it| !it.is_empty()));
-            let silence =
-                spec.and_then(|spec| spec.renew_time.as_ref()).map(|at| Timestamp::now().duration_since(at.0));
-            Some(key) != options.own_lease.as_ref() && silence.is_some_and(|silence| silence < ADMIRALTY_SILENCE)
-        };
+        let is_theirs =
+            |(key, lease): &(ObjectKey, Arc<Lease>)| Some(key) != options.own_lease.as_ref() && is_held(lease);
         // Without leader election, its virtual nodes are the only sign of it. Compat mode is asked to take them over.
         let has_its_nodes =
             || options.own_lease.is_none() && self.nodes.objects().iter().any(|(_, it)| !node::is_ours(it));
-        while leases.objects().iter().any(is_held) || has_its_nodes() {
+        while leases.objects().iter().any(is_theirs) || has_its_nodes() {
             if !targets.are_admiraltys.swap(true, Ordering::Relaxed) {
                 tracing::warn!(
                     "Admiralty runs in the hub, so Roadstead offloads no pods until it has stopped and its virtual nodes are \
