@@ -32,6 +32,17 @@ async fn set_up(scene: &Scene) -> Result<Setting> {
     Ok(Setting { own, remote, real_node })
 }
 
+/// For stories that count where pods go: a node that was just made may be passed over.
+async fn set_up_for_spreading(scene: &Scene) -> Result<Setting> {
+    let setting = set_up(scene).await?;
+    for target in [&setting.own, &setting.remote] {
+        let selector = format!("{}={}", key("target-name"), target.name());
+        until_taken(scene, target.name(), &selector, node_of(target)).await?;
+    }
+    until_all_empty(scene).await?;
+    Ok(setting)
+}
+
 /// The one object of a file, on the scene's nodes.
 fn read(scene: &Scene, file: &str) -> Result<Option<Object>> {
     let Some(folder) = peer_data::folder("offload") else { return Ok(None) };
@@ -40,7 +51,7 @@ fn read(scene: &Scene, file: &str) -> Result<Option<Object>> {
 
 async fn admiraltys_example_spreads_over_both_clusters(scene: &Scene) -> Result<()> {
     let Some(deployment) = read(scene, "examples/multicluster-deployment.yaml")? else { return Ok(()) };
-    let Setting { own, remote, .. } = set_up(scene).await?;
+    let Setting { own, remote, .. } = set_up_for_spreading(scene).await?;
     let deployment = scene.submit(deployment).await?;
     let proxies = running(scene, "app=nginx", 10).await?;
     ensure!(by_node(&proxies) == json!({node_of(&own): 5, node_of(&remote): 5}), "{}", by_node(&proxies));
@@ -53,7 +64,7 @@ async fn admiraltys_example_spreads_over_both_clusters(scene: &Scene) -> Result<
 }
 
 async fn admiraltys_parallel_pods_finish_in_both_clusters(scene: &Scene) -> Result<()> {
-    set_up(scene).await?;
+    set_up_for_spreading(scene).await?;
     let job = scene.plain_job("steps").pods(6).cpu("100m").runs("sleep 1").spec(json!({"completionMode": "Indexed"}));
     let job = job.pod_template(json!({"metadata": {"labels": {"workflows.argoproj.io/workflow": "steps"}}}));
     let job = scene.succeeded(&scene.submit(elected(job)).await?).await?;

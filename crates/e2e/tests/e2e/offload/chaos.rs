@@ -5,7 +5,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    env,
     sync::Arc,
     time::Duration,
 };
@@ -54,7 +53,7 @@ pub fn all() -> Vec<Scenario> {
 }
 
 async fn under_kills_and_cuts_no_pod_runs_twice_and_nothing_is_left(scene: &Scene) -> Result<()> {
-    let seed = env::var("SEED").map_or(Ok(1), |seed| seed.parse())?;
+    let seed = roadstead_e2e::seed()?;
     println!("SEED={seed}");
     let (mut random, hub) = (Rng::with_seed(seed), scene.hub());
     let controller = scene.testbed.run(FLAGS).await?;

@@ -35,10 +35,7 @@ async fn furnish(scene: &Scene, cpus: [u32; 3]) -> Result<()> {
     for (cluster, cpus) in scene.testbed.clusters().zip(cpus).filter(|(_, cpus)| *cpus > 0) {
         scene.nodes(cluster, 1, &cpus.to_string()).await?;
         let selector = format!("roadstead.dev/cluster={}", cluster.name);
-        let probe = annotated(elected(scene.pod(&cluster.name).cpu("0")), "roadstead.dev/cluster-selector", &selector);
-        let probe = scene.in_phase(&scene.submit(probe).await?, "Running").await?;
-        ensure!(probe.node() == format!("roadstead-{}", cluster.name), "{probe} is on {}", probe.node());
-        scene.hub().delete(&probe).await?;
+        until_taken(scene, &cluster.name, &selector, &format!("roadstead-{}", cluster.name)).await?;
     }
     until_all_empty(scene).await
 }

@@ -73,6 +73,15 @@ async fn until_proxies_are_made(scene: &Scene) -> Result<()> {
     .await
 }
 
+/// Waits until the target that `selector` finds runs a pod on the scene's nodes, and so can take more. The pod, which
+/// needs no room, is then deleted.
+async fn until_taken(scene: &Scene, name: &str, selector: &str, virtual_node: &str) -> Result<()> {
+    let probe = annotated(elected(scene.pod(name).cpu("0")), "roadstead.dev/cluster-selector", selector);
+    let probe = scene.in_phase(&scene.submit(probe).await?, "Running").await?;
+    ensure!(probe.node() == virtual_node, "{probe} is on {}", probe.node());
+    scene.hub().delete(&probe).await
+}
+
 /// Waits until the hub has exactly so many running proxies with these labels, and returns them.
 async fn running(scene: &Scene, labels: &str, count: usize) -> Result<Vec<Object>> {
     eventually(&format!("{count} pods with `{labels}` run"), async || {
@@ -163,6 +172,17 @@ async fn ready(scene: &Scene, target: Object) -> Result<Object> {
 /// Makes `member` a Target whose credentials have `rules` in the scene's namespace.
 async fn add_target(scene: &Scene, name: &str, member: &Cluster, rules: Value) -> Result<Object> {
     scene.submit(secret(scene, name, &kubeconfig(scene, member, rules).await?.0.to_string())).await?;
+    // The protocol follows from several questions about rights, which must not come on both sides of the grant.
+    let action = json!({"verb": "list", "resource": "pods", "namespace": scene.namespace});
+    let user = format!("system:serviceaccount:{}:source", scene.namespace);
+    let question = json!({"spec": {"user": user, "resourceAttributes": action}});
+    eventually("the Role is in force", async || {
+        let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+        let review: Value = member.connection.post_json(path, &question).await?;
+        ensure!(review["status"]["allowed"] == true, "{review}");
+        Ok(())
+    })
+    .await?;
     ready(scene, target(name)).await
 }
 

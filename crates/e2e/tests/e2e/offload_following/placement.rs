@@ -15,13 +15,6 @@ pub async fn admiraltys_placement_and_cleanup(scene: &Scene) -> Result<()> {
     scene.submit(target(scene, "c3").spec(json!({"kubeconfigSecret": {"name": "absent"}}))).await?;
     target_first_member(scene).await?;
     let (own, remote) = (virtual_node(scene, "c1").await?, virtual_node(scene, "c2").await?);
-    let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", scene.namespace);
-    eventually("the webhook is called", async || {
-        let pod: Object = scene.hub().connection.post_json(&path, read("delete-chaperon.yaml")?).await?;
-        ensure!(pod.text("/spec/schedulerName") == "admiralty-proxy", "it is not");
-        Ok(())
-    })
-    .await?;
 
     parallel_pods_finish_in_both_clusters(scene).await?;
     node_labels_come_and_go(scene, &remote).await?;

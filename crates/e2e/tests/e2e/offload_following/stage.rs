@@ -20,14 +20,18 @@ pub fn named(scene: &Scene, api_version: &str, kind: &str, name: &str) -> Object
     manifest::object(api_version, kind, name).in_namespace(&scene.namespace)
 }
 
-/// Lets the scene's pods be offloaded.
+/// Lets the scene's pods be offloaded, and waits until they are. The API server chooses webhooks by its own caches.
 pub async fn enable(scene: &Scene) -> Result<()> {
     let namespace = manifest::object("v1", "Namespace", &scene.namespace);
-    scene
-        .hub()
-        .patch(&namespace, json!({"metadata": {"labels": {"multicluster-scheduler": "enabled"}}}))
-        .await
-        .map(drop)
+    scene.hub().patch(&namespace, json!({"metadata": {"labels": {"multicluster-scheduler": "enabled"}}})).await?;
+    let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", scene.namespace);
+    eventually("the webhook is called", async || {
+        let probe = manifest::pod("probe").annotate(&key("elect"), "");
+        let pod: Object = scene.hub().connection.post_json(&path, probe).await?;
+        ensure!(pod.text("/spec/schedulerName") == "admiralty-proxy", "it is not");
+        Ok(())
+    })
+    .await
 }
 
 /// Makes a Source in `member`, and returns that cluster as the Source's account.
