@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::{drain, job_schedule, time};
 
-const FLAGS: [&str; 3] = ["--components=schedules", "--webhooks=off", "--lease-duration=4s"];
+const FLAGS: [&str; 3] = ["--components=schedules", "--webhooks=off", "--lease-duration=7s"];
 const PERIOD: i64 = 2;
 const KILLS: usize = 4;
 
@@ -37,7 +37,7 @@ impl Subscriber for Witness {
 }
 
 async fn each_slot_is_dispatched_once(scene: &Scene) -> Result<()> {
-    let seed = std::env::var("SEED").map_or(Ok(1), |seed| seed.parse())?;
+    let seed = roadstead_e2e::seed()?;
     let (mut random, witness) = (fastrand::Rng::with_seed(seed), Arc::new(Witness::default()));
     let jobs = Scope::all(Resource::JOBS).in_namespace(&scene.namespace);
     let watch = Watches::new(scene.hub().connection.clone()).subscribe(jobs, witness.clone());
@@ -68,13 +68,18 @@ async fn each_slot_is_dispatched_once(scene: &Scene) -> Result<()> {
         scene.hub().until(schedule, "is past the last kill", has_passed).await?;
         assert_eq!(drain(scene, schedule).await?.count("/status/missed"), 0, "seed {seed}");
     }
-    let seen = witness.0.lock().clone();
-    for schedule in &schedules {
-        let first = time(schedule, "/metadata/creationTimestamp")?.as_second() + PERIOD;
-        for slot in (first..=last_kill.as_second()).step_by(PERIOD as usize) {
-            ensure!(seen.contains_key(&(schedule.name().to_owned(), slot)), "seed {seed}: {schedule} lost slot {slot}");
+    let seen = eventually("the watch has shown a Job for every slot", async || {
+        let seen = witness.0.lock().clone();
+        for schedule in &schedules {
+            let first = time(schedule, "/metadata/creationTimestamp")?.as_second() + PERIOD;
+            for slot in (first..=last_kill.as_second()).step_by(PERIOD as usize) {
+                let key = (schedule.name().to_owned(), slot);
+                ensure!(seen.contains_key(&key), "seed {seed}: {schedule} lost slot {slot}");
+            }
         }
-    }
+        Ok(seen)
+    })
+    .await?;
     ensure!(seen.values().all(|jobs| jobs.len() == 1), "seed {seed}: a slot had two Jobs: {seen:?}");
     leader.stop().await
 }

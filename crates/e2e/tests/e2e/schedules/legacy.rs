@@ -105,6 +105,9 @@ async fn readonly_mode(scene: &Scene) -> Result<()> {
 
 async fn by_labels(scene: &Scene, mode: &str, verbs: &[&str]) -> Result<()> {
     grant(scene, "pgo", "", json!([rule("", &["namespaces"], verbs)])).await?;
+    // The mode is chosen once, at the start.
+    let account = scene.testbed.as_account(&scene.namespace, "pgo").await?;
+    eventually("the ClusterRole is in force", async || account.list(&Resource::NAMESPACES, "", "").await).await?;
     let controller = start(scene, &[], "").await?;
     until_logged(&controller, &format!("the namespace mode is {mode}"), 1).await?;
     let label = async |installation: &str| {

@@ -24,8 +24,9 @@ const RARELY: &str = "@every 8760h";
 async fn on_simulated_nodes() -> Result<()> {
     let testbed = Testbed::start(0).await?;
     let native = async {
-        testbed.hub.apply(operators::definitions()).await?;
+        operators::define(&testbed.hub).await?;
         let controller = testbed.run(&["--components=queue,schedules"]).await?;
+        until_schedules_are_sealed(&testbed).await?;
         let scenarios = [slots::scenarios(), operators::scenarios(), authority::scenarios()];
         testbed.play(scenarios.into_iter().flatten().collect()).await?;
         slots::check_metrics(&testbed, &controller).await?;
@@ -38,6 +39,18 @@ async fn on_simulated_nodes() -> Result<()> {
         anyhow::bail!("{native:#}\n{legacy:#}");
     }
     native.and(legacy)
+}
+
+/// The API server takes a moment to notice a new webhook, and a schedule that slips past it stays unchecked.
+async fn until_schedules_are_sealed(testbed: &Testbed) -> Result<()> {
+    let path = format!("/apis/{API}/namespaces/default/schedules?dryRun=All");
+    let probe = schedule("probe", RARELY, json!({"cloudNativePG": {"cluster": "db"}}));
+    eventually("the webhook is called", async || {
+        let answer: Object = testbed.hub.connection.post_json(&path, &probe).await?;
+        ensure!(answer["metadata"]["annotations"]["roadstead.dev/seal"].is_string(), "it is not");
+        Ok(())
+    })
+    .await
 }
 
 fn schedule(name: &str, expression: &str, target: Value) -> Object {

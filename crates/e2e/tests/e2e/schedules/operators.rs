@@ -1,7 +1,7 @@
 //! Backups by CloudNativePG and PGO v5. The operators do not run here: the tests write the statuses that they would.
 
 use anyhow::{Result, ensure};
-use roadstead_e2e::{Object, Scenario, Scene, manifest, scenarios};
+use roadstead_e2e::{Cluster, Scenario, Scene, manifest, scenarios};
 use serde_json::json;
 
 use super::{RARELY, RUN_NOW, request, run_in, run_that, schedule};
@@ -10,8 +10,9 @@ const CNPG: &str = "postgresql.cnpg.io/v1";
 const PGO: &str = "postgres-operator.crunchydata.com/v1beta1";
 const BACKUP_ID: &str = "postgres-operator.crunchydata.com/pgbackrest-backup";
 
-pub fn definitions() -> [Object; 2] {
-    [manifest::definition(CNPG, "Backup"), manifest::definition(PGO, "PostgresCluster")]
+pub async fn define(hub: &Cluster) -> Result<()> {
+    hub.define(CNPG, "Backup").await?;
+    hub.define(PGO, "PostgresCluster").await
 }
 
 pub fn scenarios() -> Vec<Scenario> {
