@@ -6,7 +6,7 @@ use roadstead_e2e::{Object, Scenario, Scene, eventually, peer_data, scenarios};
 use roadstead_runtime::Scope;
 use serde_json::json;
 
-use super::{Echo, SHOOT, Site, from, has, heartbeat, let_reach, patch_refusal, policy, user};
+use super::{SHOOT, Site, from, has, heartbeat, let_reach, patch_refusal, policy, user};
 
 const CREATED_BY: &str = "gardener.cloud/created-by";
 
@@ -102,10 +102,10 @@ async fn a_namespace_has_a_ceiling(scene: &Scene) -> Result<()> {
 }
 
 async fn a_member_is_reached_by_a_right_on_its_name(scene: &Scene) -> Result<()> {
-    let (site, member, other) = (Site::new(scene).await?, scene.member(1), Echo::at("127.0.3.2").await?);
+    let (site, member) = (Site::new(scene).await?, scene.member(1));
+    let other = site.beside_node("127.0.3.2").await?;
     let at = |ip: &str| json!({"status": {"addresses": [{"type": "InternalIP", "address": ip}]}});
     let node = scene.node_with(member, "1", at("127.0.1.1")).await?;
-    site.lower(json!({"ports": [site.node.address.port(), other.address.port()]})).await?;
     let name = scene.name("user");
     let (user, right) = (user(scene, &name, &["view", "edit"]).await?, let_reach(scene, &name, &member.name).await?);
 

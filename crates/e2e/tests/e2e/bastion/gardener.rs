@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use roadstead_e2e::ssh::READY;
 use roadstead_e2e::{Controller, NAMESPACE, Object, Scenario, Scene, eventually, manifest, peer_data, scenarios};
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 
 use super::{
     FLAGS, OPERATION, OURS, SHOOT, Site, from, has, heartbeat, is_current, let_reach, logged, shoot, until_admission_is,
@@ -67,8 +68,11 @@ async fn without_webhooks_the_controller_does_the_checking(scene: &Scene) -> Res
     let orphan = manifest::object(OURS, "BastionConnection", "orphan").spec(json!({"jumpHost": "one that was killed"}));
     hub.until_gone(&scene.submit(orphan).await?).await?;
 
-    // A heartbeat that nobody saw in time revives nothing.
+    let old_address = controller.ssh_address()?;
     controller.stop().await?;
+    // The next jump host must not get the same port by chance. If this fails, something else has it.
+    let _taken = TcpListener::bind(old_address).await;
+    // A heartbeat that nobody saw in time revives nothing.
     hub.patch_status(&bastion, beaten_at(Timestamp::now() - 2 * HOUR)).await?;
     hub.patch(&bastion, heartbeat()).await?;
     let controller = run(scene, &[]).await?;

@@ -94,14 +94,11 @@ async fn fingerprint(key: &Key) -> Result<String> {
 async fn only_nodes_are_reached_and_only_by_forwarding(scene: &Scene) -> Result<()> {
     let site = Site::new(scene).await?;
     let (no_node, other_port, not_allowed) =
-        tokio::try_join!(Echo::at("127.0.2.1"), Echo::at("127.0.1.1"), Echo::at("127.1.0.1"))?;
+        tokio::try_join!(site.beside_node("127.0.2.1"), Echo::at("127.0.1.1", 0), site.beside_node("127.1.0.1"))?;
     // The Shoot claims a range that the operator has not taken off the list of special addresses.
     scene.hub().patch_status(&site.shoot, json!({"networking": {"nodes": ["127.1.0.0/24"]}})).await?;
-    site.lower(json!({"ports": ([&site.node, &no_node, &not_allowed].map(|it| it.address.port()))})).await?;
     let (bastion, client) = site.enter().await?;
-    let is_complete =
-        |it: &Object| (it.items("/status/grant/nodeRanges").len(), it.items("/status/grant/ports").len()) >= (2, 3);
-    scene.hub().until(&bastion, "has both ranges", is_complete).await?;
+    scene.hub().until(&bastion, "has both ranges", |it| it.items("/status/grant/nodeRanges").len() == 2).await?;
 
     for (listener, words) in
         [(&no_node, "not a node"), (&other_port, "does not allow this port"), (&not_allowed, "a loopback address")]
@@ -119,8 +116,8 @@ async fn only_nodes_are_reached_and_only_by_forwarding(scene: &Scene) -> Result<
 }
 
 async fn one_bastion_must_allow_both_source_and_target(scene: &Scene) -> Result<()> {
-    let (site, far) = (Site::new(scene).await?, Echo::at("127.0.4.1").await?);
-    site.lower(json!({"ports": [site.node.address.port(), far.address.port()]})).await?;
+    let site = Site::new(scene).await?;
+    let far = site.beside_node("127.0.4.1").await?;
     scene.submit(shoot("far").spec(json!({"networking": {"nodes": "127.0.4.0/24"}}))).await?;
     let (near_bastion, client) = site.enter().await?;
     let far_bastion = site.open(site.key.bastion("far", "far").spec(from("127.0.0.2/32"))).await?;

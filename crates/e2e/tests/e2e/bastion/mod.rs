@@ -77,8 +77,8 @@ struct Echo {
 }
 
 impl Echo {
-    async fn at(host: &str) -> Result<Self> {
-        let (listener, callers) = (TcpListener::bind((host, 0)).await?, Arc::new(AtomicUsize::new(0)));
+    async fn at(host: &str, port: u16) -> Result<Self> {
+        let (listener, callers) = (TcpListener::bind((host, port)).await?, Arc::new(AtomicUsize::new(0)));
         let (address, counted) = (listener.local_addr()?, callers.clone());
         let task = tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -128,9 +128,14 @@ struct Site<'a> {
 
 impl<'a> Site<'a> {
     async fn new(scene: &'a Scene) -> Result<Self> {
-        let node = Echo::at("127.0.1.1").await?;
+        let node = Echo::at("127.0.1.1", 0).await?;
         let policy = scene.submit(policy(json!({"ports": [node.address.port()]}))).await?;
         Ok(Self { scene, shoot: scene.submit(shoot(SHOOT)).await?, policy, node, key: Key::generate("ed25519").await? })
+    }
+
+    /// A listener on the node's port, which the policy allows, at an address that no other scenario uses.
+    async fn beside_node(&self, host: &str) -> Result<Echo> {
+        Echo::at(host, self.node.address.port()).await
     }
 
     /// Creates a Bastion, and returns it once it reaches the node.

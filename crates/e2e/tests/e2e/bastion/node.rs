@@ -12,7 +12,7 @@ use roadstead_e2e::ssh::{Key, OPERATIONS, READY, Sshd, Tunnel, process_of, run, 
 use roadstead_e2e::{Object, Testbed, binary, eventually, skip};
 use roadstead_runtime::Resource;
 use roadstead_sandbox::{NodeShape, Nodes, Options};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{confine, from, has, logged, policy, until_admission_is};
@@ -99,6 +99,12 @@ impl Stage {
         // The first address of that range is not ours, so the command has to learn which is.
         let ceiling = json!({"timeToLive": "9s", "sourceRanges": ["127.0.0.0/8"], "minPrefixLength": {"ipv4": 32}, "requireReason": true});
         hub.create(policy(ceiling).in_namespace("team")).await?;
+        let dry_run = format!("/apis/{OPERATIONS}/namespaces/team/bastions?dryRun=All");
+        eventually("the policy is in force", async || {
+            let answer = hub.connection.post_json::<Value>(&dry_run, key.bastion("probe", "hub")).await;
+            has(&answer.err().context("it is not")?.message(), "spec.reason")
+        })
+        .await?;
         let (path, destination, temporary) = (key.path(), format!("root@{node}"), tempfile::tempdir()?);
         let options = [
             "-F",
@@ -169,7 +175,7 @@ impl Stage {
         session.echo().await?;
 
         let created: Timestamp = bastion.text("/metadata/creationTimestamp").parse()?;
-        let lifetime = Timestamp::now().duration_since(created).as_secs() + 6;
+        let lifetime = Timestamp::now().duration_since(created).as_secs() + 10;
         let end = (created + jiff::SignedDuration::from_secs(lifetime)).to_string();
         testbed.hub.patch(&bastion, json!({"spec": {"maxLifetime": format!("{lifetime}s")}})).await?;
         testbed.hub.until(&bastion, "ends soon", |it| it.text("/status/grant/notAfter") == end).await?;
