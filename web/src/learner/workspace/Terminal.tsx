@@ -83,7 +83,7 @@ export function Terminal({ shell, label, onLeave }: TerminalProps): VNode {
     const observer = new ResizeObserver(fit);
     observer.observe(element);
     const abort = new AbortController();
-    addEventListener("offline", () => connection.drop("this computer is offline"), abort);
+    addEventListener("offline", () => connection.drop(""), abort);
     addEventListener("online", () => connection.hurry(), abort);
     parts.current = { xterm, fit, connection };
     shell.attach({ connection, show: () => xterm.scrollToBottom(), focus: () => xterm.focus() });
@@ -139,6 +139,8 @@ function isLeaving(event: KeyboardEvent): boolean {
 
 function describe(link: Link): string {
   if (link.state === "ended") return sentence(link.reason || "the shell has ended");
-  if (link.state === "lost") return `${sentence(link.reason || "the connection was lost")} Reconnecting…`;
-  return "Connecting…";
+  if (link.state !== "lost") return "Connecting…";
+  // Each try that fails while it is offline comes with no reason of its own.
+  const cause = navigator.onLine ? link.reason || "the connection was lost" : "this computer is offline";
+  return `${sentence(cause)} Reconnecting…`;
 }
