@@ -86,7 +86,8 @@ impl Provider {
     /// Checks the options.
     pub fn new(options: ProviderOptions) -> anyhow::Result<Self> {
         let issuer = safe_url(&options.issuer)?;
-        let mut http = Client::builder().timeout(PATIENCE).redirect(Policy::none());
+        // A provider may close an idle connection just as it is used again, and a code cannot be sent a second time.
+        let mut http = Client::builder().timeout(PATIENCE).redirect(Policy::none()).pool_max_idle_per_host(0);
         if is_loopback(&issuer) {
             http = http.no_proxy();
         }
