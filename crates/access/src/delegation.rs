@@ -4,10 +4,9 @@
 //! means nothing to the API server, and that only Roadstead's live API and webhooks honour.
 
 use axum::{
-    Json, Router,
+    Router,
     extract::Request,
     middleware::{self, Next},
-    response::{IntoResponse as _, Response},
 };
 use http::StatusCode;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -15,7 +14,7 @@ use roadstead_api::live;
 use roadstead_runtime::{Resource, Rights};
 use serde_json::{Value, json};
 
-use crate::{Action, Identity, Reviewer, Verdict};
+use crate::{Action, Identity, Reviewer, Verdict, front_proxy::refusal};
 
 /// On an edit: the [`Identity`] that it is made for, as JSON. The webhook that reads it takes it off.
 pub const ANNOTATION: &str = "roadstead.dev/on-behalf-of";
@@ -75,16 +74,4 @@ async fn believe(reviewer: &Reviewer, caller: &Identity, claim: &str) -> Result<
     }
     let user = serde_json::from_str(claim).ok().filter(|user: &Identity| !user.username.is_empty());
     user.ok_or_else(|| (StatusCode::BAD_REQUEST, "the person to act for must be JSON with a `username`".to_owned()))
-}
-
-fn refusal(code: StatusCode, message: &str) -> Response {
-    let status = json!({
-        "apiVersion": "v1",
-        "kind": "Status",
-        "status": "Failure",
-        "code": code.as_u16(),
-        "reason": code.canonical_reason().unwrap_or_default().replace(' ', ""),
-        "message": message,
-    });
-    (code, Json(status)).into_response()
 }

@@ -185,16 +185,21 @@ impl<S: Sync> FromRequestParts<S> for Identity {
 
 impl IntoResponse for Unauthenticated {
     fn into_response(self) -> Response {
-        let status = json!({
-            "apiVersion": "v1",
-            "kind": "Status",
-            "status": "Failure",
-            "code": 401,
-            "reason": "Unauthorized",
-            "message": self.to_string(),
-        });
-        (StatusCode::UNAUTHORIZED, Json(status)).into_response()
+        refusal(StatusCode::UNAUTHORIZED, &self.to_string())
     }
+}
+
+/// A Kubernetes `Status`, which is how an aggregated API says no.
+pub(crate) fn refusal(code: StatusCode, message: &str) -> Response {
+    let status = json!({
+        "apiVersion": "v1",
+        "kind": "Status",
+        "status": "Failure",
+        "code": code.as_u16(),
+        "reason": code.canonical_reason().unwrap_or_default().replace(' ', ""),
+        "message": message,
+    });
+    (code, Json(status)).into_response()
 }
 
 #[cfg(test)]
