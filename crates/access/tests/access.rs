@@ -45,7 +45,11 @@ impl Scene {
         scene.grant("User", "controller", roadstead_access::rights(HOME).and(serving)).await;
         eventually("the roles take effect", async || {
             let settings = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+            // The API server learns of Roles and of ClusterRoles by separate watches.
+            let reviewer = Reviewer::new(scene.controller.clone());
+            let anybody = Identity { username: "anybody".into(), ..Identity::default() };
             scene.controller.get_json::<Value>(settings).await.is_ok()
+                && reviewer.may(&anybody, &Action::new("get", &Resource::PODS)).await.is_ok()
         })
         .await;
         scene
