@@ -14,6 +14,12 @@ export default defineConfig({
     reportCompressedSize: false,
   },
   server: { proxy: server ? { "^/(console/api/|(?!console))": { target: server, ws: true } } : {} },
-  // Days of 23 and 25 hours are tested in a zone that has them.
-  test: { include: ["src/**/*.test.{ts,tsx}"], env: { TZ: "Europe/Stockholm" } },
+  test: {
+    include: ["src/**/*.test.{ts,tsx}"],
+    // Days of 23 and 25 hours are tested in a zone that has them.
+    env: { TZ: "Europe/Stockholm" },
+    // These only end a test that has failed, so they are long enough for a machine that is busy with others.
+    testTimeout: 60_000,
+    expect: { poll: { timeout: 30_000 } },
+  },
 });

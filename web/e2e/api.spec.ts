@@ -49,7 +49,7 @@ test("a booking is tried, made in the person's name and cancelled; a refused one
   expect(made).toMatchObject({ author: MEMBER, phase: "Confirmed", purpose: "Work", start: at(20, 1) });
   expect(calendar.clusters.flatMap((it) => it.windows ?? []).map(({ uid }) => uid)).toContain(made?.uid);
   await expect(await call(`reservations/vision/api-small?uid=${made?.uid}`, "DELETE")).toBeOK();
-  await kubectl("wait --for delete reservation/api-small -n vision");
+  await kubectl("wait --for delete reservation/api-small -n vision --timeout 100s");
 });
 
 test("a schedule runs when asked, and keeps no trace of who asked through whom", async ({ callAs }) => {
@@ -83,7 +83,7 @@ test("one task of a sweep is cancelled, and those that failed run again", async 
   const edited = JSON.parse(await kubectl(`get sweep ${name} -n vision -o json`)) as object;
   expect(edited).toMatchObject({ spec: { cancelled: "2", reruns: 1 } });
   await expect(await call(`jobs/vision/${name}?kind=Sweep`, "DELETE")).toBeOK();
-  await kubectl(`wait --for delete sweep/${name} -n vision`);
+  await kubectl(`wait --for delete sweep/${name} -n vision --timeout 100s`);
 });
 
 test("an operator sees classes, maintenance and Bastions for what they are", async ({ callAs }) => {

@@ -52,6 +52,8 @@ test("a window is dragged out on the calendar, booked once it fits, and cancelle
   await expect(form.getByRole("status")).toContainText("It fits on hub");
   await expectAccessible(page);
   await dialogButton(page, "Book").click();
+  // It closes once the verdict is stored, and the calendar may show the booking before that.
+  await expect(form).toBeHidden();
 
   await expect(hub.getByRole("img", { name: "1 to 4 GPUs free" })).toBeVisible();
   await expect(hub).toContainText("3 GPUs for 3h");
@@ -132,6 +134,8 @@ test("a Bastion is cut only once that is confirmed", async ({ page, signIn }) =>
   await cut.press("Enter");
   await expect(dialogButton(page, "Go back")).toBeFocused();
   await page.keyboard.press("Escape");
+  // The browser tells the page of the closing only with its next frame.
+  await expect(page.locator("dialog")).toHaveCount(0);
   await expect(cut).toBeFocused();
   await cut.press("Enter");
   await dialogButton(page, "Cut access").click();

@@ -24,6 +24,8 @@ const PUBLIC_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEB
 const KUEUE = "kueue.x-k8s.io/v1beta2";
 const OURS = "roadstead.dev/v1alpha1";
 const RBAC = "rbac.authorization.k8s.io";
+/** Read once, so that a test that runs past midnight keeps its dates. */
+const TODAY = new Date().setUTCHours(0, 0, 0, 0);
 
 type Requests = Record<string, string | number>;
 
@@ -64,7 +66,7 @@ export function job(namespace: string, name: string, script: string, requests: R
 
 /** A full hour in UTC, so many days from today. */
 export function at(days: number, hour: number): string {
-  const time = new Date();
+  const time = new Date(TODAY);
   time.setUTCHours(24 * days + hour, 0, 0, 0);
   return time.toISOString().replace(".000", "");
 }
