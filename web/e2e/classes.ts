@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 
 import type { Locator, Page } from "@playwright/test";
 
-import { apply, expect, expectAccessible, kubectl, stage } from "./stage";
+import { apply, expect, kubectl, stage } from "./stage";
 
 export const PASSWORD = "a long enough password";
 
@@ -70,11 +70,4 @@ export async function type(page: Page, line: string): Promise<void> {
   await screen(page).waitFor();
   await page.getByRole("textbox", { name: /^Terminal on/ }).focus();
   await page.keyboard.type(`${line}\n`);
-}
-
-export async function expectAccessibleInBothThemes(page: Page): Promise<void> {
-  for (const colorScheme of ["dark", "light"] as const) {
-    await page.emulateMedia({ colorScheme, reducedMotion: "reduce" });
-    await expectAccessible(page);
-  }
 }

@@ -1,16 +1,5 @@
-import {
-  button,
-  closeClasses,
-  expectAccessibleInBothThemes,
-  fence,
-  make,
-  makeScenario,
-  openClass,
-  register,
-  screen,
-  type,
-} from "./classes";
-import { expect, expectAccessible, MARKUP, roadstead, stage, test } from "./stage";
+import { button, closeClasses, fence, make, makeScenario, openClass, register, screen, type } from "./classes";
+import { expect, expectAccessible, expectAccessibleInBothThemes, MARKUP, roadstead, stage, test } from "./stage";
 
 test.afterEach(closeClasses);
 

@@ -1,8 +1,6 @@
 // Each of the operator's pages shows the fleet, and axe finds nothing serious on it in either theme.
 
-import type { Page } from "@playwright/test";
-
-import { expect, expectAccessible, MARKUP, test } from "./stage";
+import { expect, expectAccessibleInBothThemes, MARKUP, test } from "./stage";
 
 /** A path, and some of what the page shows once it has loaded. */
 const PAGES: Record<string, (string | RegExp)[]> = {
@@ -18,13 +16,6 @@ const PAGES: Record<string, (string | RegExp)[]> = {
   "schedules/genomics/nightly-qc": ["On request", "Succeeded"],
   bastions: ["disk-full", "192.0.2.7/32"],
 };
-
-async function expectAccessibleInBothThemes(page: Page): Promise<void> {
-  for (const colorScheme of ["light", "dark"] as const) {
-    await page.emulateMedia({ colorScheme });
-    await expectAccessible(page);
-  }
-}
 
 test("every page shows the fleet, and passes axe in both themes", async ({ page, signIn }) => {
   await page.goto("/console/jobs");

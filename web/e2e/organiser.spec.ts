@@ -1,17 +1,7 @@
 import { readFile } from "node:fs/promises";
 
-import {
-  button,
-  closeClasses,
-  expectAccessibleInBothThemes,
-  fence,
-  openClass,
-  register,
-  screen,
-  type,
-  unique,
-} from "./classes";
-import { at, expect, expectAccessible, kubectl, MARKUP, test } from "./stage";
+import { button, closeClasses, fence, openClass, register, screen, type, unique } from "./classes";
+import { at, expect, expectAccessible, expectAccessibleInBothThemes, kubectl, MARKUP, test } from "./stage";
 
 test.afterEach(closeClasses);
 
