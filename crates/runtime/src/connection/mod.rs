@@ -38,6 +38,8 @@ use crate::{ApiError, Fence, error::Sensitivity};
 
 /// The largest answer that is read into memory: a full page of the largest objects that etcd takes.
 const LARGEST_ANSWER: usize = 512 << 20;
+/// How often an API server that may be starting is asked whether it is ready.
+const START_POLL: Duration = Duration::from_millis(250);
 
 /// A response body that arrives piece by piece.
 pub type ByteStream = BoxStream<'static, Result<Bytes, ApiError>>;
@@ -239,10 +241,11 @@ impl Connection {
             )));
         }
         let fence = self.fence.as_ref().filter(|_| is_write);
-        let started = Instant::now();
+        let (transport, started) = (&self.shared.transport, Instant::now());
+        let mut is_ready = false;
         loop {
-            let sent = Instant::now();
-            let response = self.shared.transport.send(self.cluster(), request, fence).await?;
+            let (sent, was_ready) = (Instant::now(), std::mem::take(&mut is_ready));
+            let response = transport.send(self.cluster(), request, fence).await?;
             match response.status() {
                 StatusCode::TOO_MANY_REQUESTS => match retry_after(&response) {
                     Some(pause) if pause < self.deadline.saturating_sub(started.elapsed()) => {
@@ -250,7 +253,15 @@ impl Connection {
                     }
                     _ => return Ok(response),
                 },
-                StatusCode::UNAUTHORIZED if self.shared.transport.renew_credentials(sent).await => {}
+                StatusCode::UNAUTHORIZED if transport.renew_credentials(sent).await => {}
+                // An API server that is starting forbids everything until it has read its roles, and callers take a 403
+                // as final. So soon after an outage, one is believed only if the server had just said that it is ready.
+                StatusCode::FORBIDDEN if !was_ready && transport.may_be_starting() => {
+                    is_ready = transport.is_ready(self.cluster()).await?;
+                    if !is_ready {
+                        tokio::time::sleep(START_POLL).await;
+                    }
+                }
                 _ => return Ok(response),
             }
         }

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri, header::USER_AGENT};
+use http::{HeaderValue, Method, Request, Response, Uri, header::USER_AGENT};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper_util::{
     client::{
@@ -41,9 +41,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(10);
 /// A credential plugin is not run again sooner than this, however many calls are turned away.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(10);
-/// How long an API server that was unreachable may still be starting, and how often it is asked whether it is.
+/// How long an API server that was unreachable may still be starting.
 const LONGEST_START: Duration = Duration::from_secs(30);
-const START_POLL: Duration = Duration::from_millis(250);
+/// A socket keeps the largest read buffer that it has needed, and one that carried a list goes on to carry watches for
+/// as long as the process lives. hyper's own limit is 408 KiB.
+const LARGEST_BUFFER: usize = 32 << 10;
 
 /// Every request sent by this process.
 pub(crate) static REQUESTS: LazyLock<Family<RequestLabels, Counter>> = LazyLock::new(Family::default);
@@ -82,42 +84,22 @@ impl Transport {
         &self.config
     }
 
-    /// An API server that is starting forbids everything until it has read its roles, and callers take a 403 as final.
-    /// So soon after an outage, one is believed only from a server that has said that it is ready.
-    pub(super) async fn send(
-        &self,
-        cluster: &str,
-        request: &Request<Bytes>,
-        fence: Option<&Fence>,
-    ) -> Result<Response<Incoming>, ApiError> {
-        let mut is_ready = false;
-        loop {
-            let response = self.send_once(cluster, request, fence).await?;
-            if response.status() != StatusCode::FORBIDDEN || is_ready || !self.may_be_starting() {
-                return Ok(response);
-            }
-            is_ready = self.is_ready(cluster).await?;
-            if !is_ready {
-                tokio::time::sleep(START_POLL).await;
-            }
-        }
-    }
-
     pub(super) fn note_outage(&self) {
         *self.away.lock() = Some(Instant::now());
     }
 
-    fn may_be_starting(&self) -> bool {
+    pub(super) fn may_be_starting(&self) -> bool {
         self.away.lock().is_some_and(|at| at.elapsed() < LONGEST_START)
     }
 
-    async fn is_ready(&self, cluster: &str) -> Result<bool, ApiError> {
+    pub(super) async fn is_ready(&self, cluster: &str) -> Result<bool, ApiError> {
         let mut probe = Request::new(Bytes::new());
         *probe.uri_mut() = Uri::from_static("/readyz");
-        Ok(self.send_once(cluster, &probe, None).await?.status().is_success())
+        Ok(self.send(cluster, &probe, None).await?.status().is_success())
     }
 
-    async fn send_once(
+    /// Sends a request once, whatever the answer is.
+    pub(super) async fn send(
         &self,
         cluster: &str,
         request: &Request<Bytes>,
@@ -263,7 +245,8 @@ fn with_tidy_token(mut config: kube::Config) -> kube::Config {
 }
 
 fn layer(config: &kube::Config, connector: impl Connect + Clone + Send + Sync + 'static) -> kube::Result<Stack> {
-    let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+    let mut builder = Client::builder(TokioExecutor::new());
+    let client = builder.pool_timer(TokioTimer::new()).http1_max_buf_size(LARGEST_BUFFER).build(connector);
     let stack = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)

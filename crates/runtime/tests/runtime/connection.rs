@@ -98,6 +98,24 @@ async fn a_429_is_retried_only_if_the_deadline_allows() {
 }
 
 #[tokio::test]
+async fn after_an_outage_a_403_is_believed_only_once_the_server_has_said_that_it_is_ready() {
+    let scene = Scene::new("outage").await;
+    let (connection, link) = scene.linked().await;
+    let spec = json!({"priorityClassName": "absent", "containers": [{"name": "a", "image": "a"}]});
+    let (pods, pod) = (Resource::PODS, json!({"metadata": {"name": "a"}, "spec": spec}));
+    assert!(connection.create(&pods, scene.namespace, &pod).await.unwrap_err().is_forbidden());
+    assert_eq!(scene.requests("").await, 1);
+
+    link.set(LinkState::Cut);
+    assert!(matches!(connection.get_json::<Value>("/version").await, Err(ApiError::Unreachable(_))));
+    link.set(LinkState::Up);
+    assert!(connection.create(&pods, scene.namespace, &pod).await.unwrap_err().is_forbidden());
+    assert_eq!(scene.requests(r#"verb="GET",code="200""#).await, 1);
+    // A busy server may say at first that it is not ready.
+    assert!(scene.requests(r#"code="403""#).await >= 3);
+}
+
+#[tokio::test]
 async fn tokens_come_from_a_file_or_from_a_plugin_that_is_run_again_when_they_go_stale() {
     let scene = Scene::new("plugin").await;
     let accounts = &Resource::SERVICE_ACCOUNTS;
