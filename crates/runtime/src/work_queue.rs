@@ -26,8 +26,8 @@ use crate::{ApiError, Backoff, Shutdown};
 const RETRY: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
 /// Routine work gets one worker in this many, so that urgent work always finds some free.
 const ROUTINE_SHARE: usize = 4;
-/// Delays come from users' objects. A longer one fires early, and the handler asks again.
-const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
+/// A longer delay fires early, and the handler asks again. So this is how long a timer can outlive its object.
+const LONGEST_DELAY: Duration = Duration::from_secs(3600);
 
 /// How soon a key needs attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,8 +85,8 @@ impl<K: Clone + Debug + Eq + Hash + Send + 'static> WorkQueue<K> {
         self.0.changed.notify_one();
     }
 
-    /// Asks for `key` to be worked on after `delay`. A key has one timer, and the earliest wins, so a
-    /// handler should work out its next deadline each time it runs.
+    /// Asks for `key` to be worked on after `delay`. A key has one timer, the earliest wins, and none runs for more
+    /// than an hour, so a handler should work out its next deadline each time it runs.
     pub fn add_after(&self, key: K, delay: Duration, urgency: Urgency) {
         self.0.state.lock().set_timer(key, delay, urgency);
         self.0.changed.notify_one();

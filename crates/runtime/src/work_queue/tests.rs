@@ -67,6 +67,14 @@ async fn the_earliest_timer_wins_and_the_handler_sets_the_next() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_distant_deadline_keeps_a_key_only_while_its_handler_asks_again() {
+    let queue = queue_of(&[("a", Urgent)]);
+    let until_deleted = |_: &str, earlier| Ok((earlier < 2).then_some(168 * HOUR));
+    assert_eq!(run(&queue, 1, 3 * HOUR, until_deleted).await, [("a", 0), ("a", 3_601_000), ("a", 7_202_000)]);
+    assert!(queue.0.state.lock().keys.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failing_key_backs_off_and_a_panic_harms_no_other() {
     let queue = queue_of(&[("panics", Urgent), ("fails", Urgent), ("works", Urgent)]);
     let log = run(&queue, 4, HOUR, |key, earlier| match (key, earlier) {
