@@ -265,11 +265,10 @@ mod tests {
         let stream = Stream::new(connection.clone(), Scope::all(widgets.clone()));
         let store = Store::<Value>::new(|_| {});
         stream.join(store.clone(), Arc::default());
-        let mut version = loop {
-            if let Some(version) = stream.list().await.unwrap() {
-                break version;
-            }
-        };
+        while stream.list().await.unwrap().is_none() {}
+        // A list may be answered from before the server's history of the kind begins, but not once a watch has been.
+        drop(connection.watch(&stream.scope, "0", 1).await.unwrap());
+        let mut version = stream.list().await.unwrap().unwrap();
 
         for name in ["a", "b"] {
             let object = json!({"apiVersion": "test.example/v1", "kind": "Widget", "metadata": {"name": name}});

@@ -19,6 +19,17 @@ async fn events_are_coalesced_shortened_and_flushed_on_shutdown() {
         events.normal(&object, "Repeated", "again");
     }
     events.warning(&object, "Wordy", "é".repeat(5000));
+    shutdown.request();
+    // Flushing gets only two seconds, so the clock stands still until the server has answered. A paused clock does not
+    // advance while a blocking task runs.
+    tokio::time::pause();
+    for _ in 0..3600 {
+        if scene.requests("").await >= 2 {
+            break;
+        }
+        tokio::task::spawn_blocking(|| std::thread::sleep(Duration::from_millis(25))).await.unwrap();
+    }
+    tokio::time::resume();
     assert!(shutdown.drain(Duration::from_secs(60)).await);
 
     let written = scene.admin.list(&Scope::all(Resource::EVENTS).in_namespace(scene.namespace)).await.unwrap();
