@@ -14,6 +14,7 @@ use anyhow::{Context as _, Result, bail};
 use fastrand::Rng;
 use futures::{FutureExt as _, TryStreamExt as _, future::try_join_all, stream::FuturesUnordered};
 use roadstead_e2e::{Cluster, Object, Scene, labs, manifest, ssh::Key};
+use roadstead_runtime::Resource;
 use tokio::time::sleep;
 
 use super::{PAUSE, Soak, persist, tally::Sort};
@@ -72,6 +73,11 @@ pub async fn furnish(scene: &Scene) -> Result<()> {
     for cluster in testbed.clusters() {
         let node = manifest::object("v1", "Node", &format!("roadstead-{}", cluster.name));
         hub.until(&node, "is ready", |node| node.is("Ready")).await?;
+        // Kubernetes gives each new namespace this in its own time. The inventory would take a late one for an orphan.
+        for namespace in cluster.list(&Resource::NAMESPACES, "", "").await? {
+            let authority = manifest::object("v1", "ConfigMap", "kube-root-ca.crt").in_namespace(namespace.name());
+            cluster.until(&authority, "exists", |_| true).await?;
+        }
     }
     Ok(())
 }
