@@ -3,7 +3,7 @@
 //! `SEED=N` picks other jobs and other moments. The moments are counted in pods, so they fall amid the work however
 //! fast the machine is.
 
-use std::{env, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use fastrand::Rng;
@@ -49,7 +49,7 @@ async fn so_do_two_hundred(scene: &Scene) -> Result<()> {
 }
 
 async fn run_through_chaos(scene: &Scene, jobs: usize, kills: usize) -> Result<()> {
-    let seed = env::var("SEED").map_or(Ok(1), |seed| seed.parse())?;
+    let seed = roadstead_e2e::seed()?;
     println!("SEED={seed}");
     let mut random = Rng::with_seed(seed);
     let controller = scene.testbed.run(FLAGS).await?;

@@ -59,7 +59,8 @@ async fn each_fault_once(scene: &Scene) -> Result<()> {
 }
 
 async fn fault_after_fault(scene: &Scene) -> Result<()> {
-    soak(scene, Some(Duration::from_mins(setting("SOAK_MINUTES", 20)?))).await
+    let minutes = env::var("SOAK_MINUTES").map_or(Ok(20), |text| text.parse::<u64>());
+    soak(scene, Some(Duration::from_mins(minutes.context("SOAK_MINUTES must be a whole number")?))).await
 }
 
 /// What the clients and the faults share.
@@ -73,7 +74,7 @@ struct Soak<'a> {
 
 /// With no `length`, it lasts until each fault has struck once.
 async fn soak(scene: &Scene, length: Option<Duration>) -> Result<()> {
-    let seed = setting("SEED", 1)?;
+    let seed = roadstead_e2e::seed()?;
     let (replicas, checker, tally) = (Replicas::default(), Checker::start(&scene.testbed).await?, Tally::default());
     let soak = Soak { scene, replicas: &replicas, checker: &checker, tally: &tally, is_long: length.is_some() };
     // Takeovers are most of a brief soak. A shorter Lease than this is lost too often on a busy machine.
@@ -139,10 +140,6 @@ async fn persist<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> 
             outcome => return outcome.with_context(|| format!("waited {PATIENCE:?} until {what}")),
         }
     }
-}
-
-fn setting(name: &str, default: u64) -> Result<u64> {
-    env::var(name).map_or(Ok(default), |text| text.parse()).with_context(|| format!("{name} must be a whole number"))
 }
 
 /// `eprintln!` would be captured until the test has ended.
