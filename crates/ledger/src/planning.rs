@@ -18,6 +18,8 @@ pub(crate) async fn run(ledger: Arc<Ledger>) {
     let mut recalled = None;
     while tokio::time::timeout(TICK, ledger.leading()).await.is_err() {
         ledger.read(|planner| planner.advance(now()));
+        pass_on_changed_reservations(&ledger);
+        forget_changed_marks(&ledger);
         let written = ledger.past_use.written().filter(|_| ledger.is_synced() && ledger.signals.opened.initialized());
         if std::mem::replace(&mut recalled, written) != written {
             past_use::recall(&ledger);
@@ -43,11 +45,7 @@ pub(crate) async fn run(ledger: Arc<Ledger>) {
             ledger.read(|planner| planner.advance(now()));
             next_wake = Some(now() + TICK);
         }
-        let reservations = ledger.read(|planner| planner.take_changed_reservations());
-        if !reservations.is_empty() {
-            ledger.holder.wake();
-            ledger.register.review(&reservations);
-        }
+        pass_on_changed_reservations(&ledger);
         ledger.signals.planned.notify_one();
         ledger.signals.queues_changed.notify_one();
         ledger.signals.usage_changed.notify_one();
@@ -60,5 +58,23 @@ pub(crate) async fn run(ledger: Arc<Ledger>) {
         }
         // A wake that is already pending would otherwise keep this thread from the tasks that the pass has readied.
         tokio::task::yield_now().await;
+    }
+}
+
+/// A standby does this too, since the planner keeps the key of every changed reservation until it is taken.
+fn pass_on_changed_reservations(ledger: &Ledger) {
+    let reservations = ledger.read(|planner| planner.take_changed_reservations());
+    if !reservations.is_empty() {
+        ledger.holder.wake();
+        ledger.register.review(&reservations);
+    }
+}
+
+/// A standby need not know which nodes' marks have changed: a new leader visits every node that has any.
+fn forget_changed_marks(ledger: &Ledger) {
+    let mut books = ledger.books.lock();
+    // Asked under the lock, so that no change is lost that follows the first survey.
+    if !ledger.fleet.fence().is_open() {
+        books.fresh_marks().for_each(|(_, marks)| drop(marks.take_changed()));
     }
 }

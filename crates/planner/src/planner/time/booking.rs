@@ -73,6 +73,8 @@ impl Planner {
             self.update_phase(id);
         }
         self.review_users(now);
+        // Only a plan takes this news, and a planner that makes none would keep every namespace that it has heard of.
+        self.news.namespaces.retain(|namespace| self.waiting.in_namespace(namespace).next().is_some());
     }
 
     /// The reservations whose risk, phase or held room may have changed since the last call.
