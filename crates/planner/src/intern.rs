@@ -30,3 +30,19 @@ impl<T: Clone + Eq + Hash> Interner<T> {
         shared
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_held_is_kept_for_long() {
+        let mut interner = Interner::default();
+        let held = interner.intern(&0);
+        for value in 1..10_000 {
+            interner.intern(&value);
+            assert!(interner.values.len() < 100);
+        }
+        assert!(Arc::ptr_eq(&held, &interner.intern(&0)));
+    }
+}
