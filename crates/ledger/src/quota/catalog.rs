@@ -88,6 +88,11 @@ impl Catalog {
         !self.kueue_is_installed && !self.queues.cluster_queues.is_empty()
     }
 
+    /// Whether the planner has yet to be given some change.
+    pub(crate) fn is_ahead_of_planner(&self) -> bool {
+        self.revision != self.applied
+    }
+
     /// All that the planner is to enforce.
     pub(super) fn config(&self) -> QuotaConfig {
         let mut config = if self.kueue_is_installed { QuotaConfig::default() } else { self.queues.clone() };

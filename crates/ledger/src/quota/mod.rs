@@ -102,7 +102,7 @@ async fn hand_over(ledger: Arc<Ledger>, detector: Option<Detector>, watches: Vec
         let (revision, config, news) = {
             let mut catalog = ledger.catalog.write();
             catalog.set_kueue_installed(evidence.is_some());
-            let config = (catalog.revision != catalog.applied).then(|| catalog.config());
+            let config = catalog.is_ahead_of_planner().then(|| catalog.config());
             (catalog.revision, config, std::mem::take(&mut catalog.news))
         };
         let is_idle = config.is_none() && news.is_empty();

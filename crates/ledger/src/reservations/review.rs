@@ -18,6 +18,8 @@ use crate::Ledger;
 /// Bad news is looked at again after this long before it is acted on. The queue or the nodes that a reservation needs
 /// may have come in the same `kubectl apply`, and a watch that breaks is usually back at once.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
+/// The longest that a refusal is put off for changes of quota that have been seen, but not yet given to the planner.
+const QUOTA_WAIT: Duration = Duration::from_secs(10);
 /// The least time between two attempts to move a reservation that is at risk.
 const MOVE_INTERVAL: Duration = Duration::from_secs(2);
 /// A new leader gives waiting work this long to join before it calls any room unused.
@@ -111,9 +113,10 @@ impl Review<'_> {
         let mut status = ReservationStatus { proposal: None, ..object.status.clone().unwrap_or_default() };
         let generation = object.metadata.generation;
         if status.observed_generation != generation {
+            let is_quota_stale = self.ledger.catalog.read().is_ahead_of_planner();
             match self.decide(&object) {
                 Ok((spec, placement)) => status::confirm(&mut status, generation, spec, placement, self.now),
-                Err(_) if !self.refusal_stands(generation) => return None,
+                Err(_) if !self.refusal_stands(generation, is_quota_stale) => return None,
                 Err(Refused { cause, earliest_start }) => {
                     status::refuse(&mut status, generation, cause, earliest_start, self.now);
                 }
@@ -177,10 +180,11 @@ impl Review<'_> {
         Ok(placement)
     }
 
-    fn refusal_stands(&mut self, generation: Option<i64>) -> bool {
+    fn refusal_stands(&mut self, generation: Option<i64>, is_quota_stale: bool) -> bool {
         let known = self.entry.memory.refusable.filter(|(refusable, _)| *refusable == generation);
         let (_, since) = *self.entry.memory.refusable.insert(known.unwrap_or((generation, self.now)));
-        self.has_come(later(since, SECOND_LOOK))
+        let waits_for_quota = is_quota_stale && self.now < later(since, QUOTA_WAIT);
+        self.has_come(later(if waits_for_quota { self.now } else { since }, SECOND_LOOK))
     }
 
     /// Whether `time` has come. If not, the reservation is reviewed again then.
