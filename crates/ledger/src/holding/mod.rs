@@ -40,7 +40,7 @@ const RETRY: Duration = Duration::from_secs(2);
 /// How often a node under maintenance is checked for pods that tolerate the taint.
 const EVICTION_INTERVAL: Duration = Duration::from_secs(15);
 /// The scheduler learns of nodes and of pods by separate watches. It must know of a taint before it sees room come free.
-const TAINT_HEAD_START: Duration = Duration::from_millis(50);
+const TAINT_HEAD_START: Duration = Duration::from_millis(250);
 
 /// By cluster and node.
 type Needs = BTreeMap<ClusterName, BTreeMap<String, Need>>;
