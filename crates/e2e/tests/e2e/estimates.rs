@@ -6,7 +6,7 @@ use roadstead_api::names;
 use roadstead_e2e::{Cluster, Object, Scene, Testbed, eventually, manifest, scenarios};
 use serde_json::json;
 
-use crate::reservations::{HOUR, announced, book, in_seconds, refused, reservation, window};
+use crate::reservations::{HOUR, annotated_queue, announced, book, in_seconds, refused, reservation, window};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn on_a_hub() -> Result<()> {
@@ -32,9 +32,7 @@ fn limited(job: Object, seconds: i64) -> Object {
 async fn a_queue_gives_a_default_limit_and_a_maximum(scene: &Scene) -> Result<()> {
     scene.nodes(scene.hub(), 1, "4").await?;
     let limits = json!({names::DEFAULT_TIME_LIMIT_ANNOTATION: "3s", names::MAX_TIME_LIMIT_ANNOTATION: "2h"});
-    let queue = manifest::cluster_queue(&scene.name("main"), 4).with(json!({"metadata": {"annotations": limits}}));
-    let queue = scene.hub().create(queue).await?;
-    scene.submit(manifest::local_queue("main", queue.name())).await?;
+    let queue = annotated_queue(scene, 4, limits).await?;
 
     let greedy = scene.submit(limited(scene.job("greedy"), 2 * HOUR + 1)).await?;
     let modest = scene.start(limited(scene.job("modest"), 2 * HOUR), 1).await?;
@@ -123,8 +121,7 @@ async fn a_job_with_no_start_in_sight_is_told_why(scene: &Scene) -> Result<()> {
 
 async fn a_short_job_passes_and_the_first_keeps_its_start(scene: &Scene) -> Result<()> {
     scene.nodes(scene.hub(), 1, "4").await?;
-    let backfill = json!({"metadata": {"annotations": {names::BACKFILL_ANNOTATION: "easy"}}});
-    scene.hub().patch(&scene.queue(4).await?, backfill).await?;
+    annotated_queue(scene, 4, json!({names::BACKFILL_ANNOTATION: "easy"})).await?;
     let user = scene.user().await?;
     let job = |name, cpu, hours: u32| {
         scene.job(name).cpu(cpu).label(names::MAX_EXEC_TIME_SECONDS_LABEL, &(hours * 3600).to_string())
@@ -173,7 +170,8 @@ async fn a_class_is_booked_lent_and_shown(scene: &Scene) -> Result<()> {
     assert_near(time(&run_json(hub, &format!("why student -n {namespace}")).await?, "/expectedStart")?, start);
 
     let drawn = hub.roadstead(&["calendar", "-n", namespace]).await?;
-    assert!(["█", "░", "class", "rival"].iter().all(|part| drawn.contains(part)), "{drawn}");
+    assert!(["█", "class", "rival"].iter().all(|part| drawn.contains(part)), "{drawn}");
+    assert!(drawn.lines().any(|line| line.contains("% │") && line.contains('░')), "{drawn}");
     let exported = hub.roadstead(&["calendar", "-A", "-o", "ics"]).await?;
     assert!(exported.contains(&format!("DTSTART:{}\r\n", start.strftime("%Y%m%dT%H%M%SZ"))), "{exported}");
 

@@ -80,6 +80,27 @@ pub async fn refused(scene: &Scene, manifest: Object, reason: &str) -> Result<Ob
     Ok(found)
 }
 
+/// Brings the end of an open window forward to a moment from now. An edit that is decided only after that moment is
+/// refused, and is then made again.
+pub async fn end_soon(scene: &Scene, reservation: &Object) -> Result<()> {
+    eventually(&format!("{reservation} has an early end"), async || {
+        scene.hub().patch(reservation, json!({"spec": {"end": in_seconds(3)}})).await?;
+        let edited = decided(scene, reservation).await?;
+        ensure!(!edited.has_condition("Confirmed", "NoWindow"), "it has {}", edited.summary());
+        Ok(())
+    })
+    .await
+}
+
+/// Like [`Scene::queue`], for a ClusterQueue that has these annotations from the start.
+pub async fn annotated_queue(scene: &Scene, cpus: u32, annotations: Value) -> Result<Object> {
+    let metadata = json!({"metadata": {"annotations": annotations}});
+    let queue = scene.hub().create(manifest::cluster_queue(&scene.name("main"), cpus).with(metadata)).await?;
+    let local = scene.submit(manifest::local_queue("main", queue.name())).await?;
+    scene.hub().until(&local, "is active", |local| local.is("Active")).await?;
+    Ok(queue)
+}
+
 /// The nodes of a reservation's first pod set.
 pub fn nodes_of(reservation: &Object) -> Vec<String> {
     let nodes = reservation["status"]["placement"]["podSets"][0]["nodes"].as_object();
@@ -224,11 +245,8 @@ async fn a_foreign_pod_moves_it_or_puts_it_at_risk(scene: &Scene) -> Result<()> 
 
 async fn a_queue_limits_how_long_and_how_far_ahead(scene: &Scene) -> Result<()> {
     scene.nodes(scene.hub(), 1, "4").await?;
-    let queue = manifest::cluster_queue(&scene.name("main"), 8)
-        .annotate(MAX_RESERVATION_LENGTH_ANNOTATION, "2h")
-        .annotate(MAX_RESERVATION_LEAD_ANNOTATION, "48h");
-    let queue = scene.hub().create(queue).await?;
-    scene.submit(manifest::local_queue("main", queue.name())).await?;
+    let limits = json!({MAX_RESERVATION_LENGTH_ANNOTATION: "2h", MAX_RESERVATION_LEAD_ANNOTATION: "48h"});
+    let queue = annotated_queue(scene, 8, limits).await?;
     let small = |name, start, length| reservation(scene, window(name, in_seconds(start), length), 1, "1");
 
     book(scene, small("within", DAY, 2 * HOUR)).await?;

@@ -10,11 +10,11 @@ use roadstead_runtime::Resource;
 use serde_json::json;
 
 use crate::reservations::{
-    HOUR, after, announced, book, decided, in_seconds, marked, nodes_of, refused, reservation, window,
+    HOUR, after, announced, book, decided, end_soon, in_seconds, marked, nodes_of, refused, reservation, window,
 };
 
 /// One process runs at a time, so a successor need not wait out a Lease.
-const FLAGS: &[&str] = &["--leader-elect=false", "--member-timeout=3s"];
+const FLAGS: &[&str] = &["--leader-elect=false"];
 
 #[tokio::test(flavor = "multi_thread")]
 async fn in_a_fleet() -> Result<()> {
@@ -65,7 +65,8 @@ async fn part_of_a_node_is_held_and_handed_to_plain_pods(scene: &Scene) -> Resul
     scene.in_phase(&scene.submit(scene.pod("beside").cpu("3")).await?, "Running").await?;
     let foreign = unschedulable(scene, scene.pod("foreign").cpu("2")).await?;
     scene.in_phase(&first, "Running").await?;
-    assert_eq!(hub.get(&class).await?.phase(), "Active");
+    assert!(Timestamp::now() >= class.text("/spec/start").parse::<Timestamp>()?, "it runs before the window");
+    scene.in_phase(&class, "Active").await?;
     marked(hub, node.name(), false, 1).await?;
 
     let second = scene.in_phase(&scene.submit(owner("second")).await?, "Running").await?;
@@ -152,7 +153,7 @@ async fn a_job_joins_room_that_is_held_in_a_member(scene: &Scene) -> Result<()> 
     member.delete(&foreign).await?;
     scene.finish(&job).await?;
     marked(member, node.name(), false, 3).await?;
-    scene.hub().patch(&class, json!({"spec": {"end": in_seconds(3)}})).await?;
+    end_soon(scene, &class).await?;
     scene.in_phase(&class, "Finished").await?;
     marked(member, node.name(), false, 0).await
 }
@@ -256,7 +257,7 @@ async fn what_a_killed_leader_left_is_cleaned_up(scene: &Scene) -> Result<()> {
 }
 
 async fn a_member_is_cleaned_when_it_returns_and_before_it_leaves(scene: &Scene) -> Result<()> {
-    let (member, controller) = (scene.member(1), scene.testbed.run(FLAGS).await?);
+    let (member, controller) = (scene.member(1), scene.testbed.run(&[FLAGS, &["--member-timeout=5s"]].concat()).await?);
     scene.nodes(member, 2, "4").await?;
     scene.queue(8).await?;
     let whole = book(scene, reservation(scene, soon("whole"), 1, "4")).await?;

@@ -8,7 +8,7 @@ use roadstead_e2e::{Cluster, Controller, Object, Scene, Testbed, manifest, scena
 use roadstead_sandbox::{NodeShape, Nodes, Options};
 use serde_json::json;
 
-use crate::reservations::{HOUR, book, in_seconds, marked, nodes_of, window};
+use crate::reservations::{HOUR, book, end_soon, in_seconds, marked, nodes_of, window};
 
 const FLAGS: &[&str] = &["--leader-elect=false", "--reservation-lead=20s"];
 const AHEAD: i64 = 25;
@@ -85,7 +85,7 @@ async fn story(scene: &Scene, meanwhile: impl AsyncFnOnce(Controller) -> Result<
     }
 
     try_join_all(students.iter().chain([&lesson]).map(|owner| hub.delete(owner))).await?;
-    try_join_all([&part, &whole].map(|it| hub.patch(it, json!({"spec": {"end": in_seconds(3)}})))).await?;
+    try_join_all([&part, &whole].map(|it| end_soon(scene, it))).await?;
     for job in &jobs {
         scene.succeeded(job).await.context("a displaced job did not finish")?;
     }
