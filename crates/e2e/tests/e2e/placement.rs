@@ -77,7 +77,7 @@ async fn a_wrapper_goes_where_its_kinds_are_served(scene: &Scene) -> Result<()> 
     let template = json!({"template": scene.plain_job("head")["spec"]["template"]});
     let ray = manifest::object("ray.io/v1", "RayCluster", "ray").in_namespace(&scene.namespace);
     let ray = ray.spec(json!({"headGroupSpec": template}));
-    scene.member(1).apply([manifest::definition("ray.io/v1", "RayCluster")]).await?;
+    scene.member(1).define("ray.io/v1", "RayCluster").await?;
 
     let wrapper = scene.submit(scene.wrapper("ray", [ray.clone()])).await?;
     assert_eq!(scene.in_phase(&wrapper, "Running").await?.admission()["cluster"], "member-1");
