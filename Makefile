@@ -13,7 +13,7 @@ unexport MAKEFLAGS MFLAGS
 # Where `install-deps.sh node` puts a Node that is newer than the system's.
 export PATH := $(CURDIR)/target/node/bin:$(PATH)
 
-.PHONY: demo test suites web-tests lint soak chaos rehearsal fuzz reference bench
+.PHONY: demo test test-build suites web-tests lint soak chaos rehearsal fuzz reference bench
 .PHONY: build release install image archive pages deps web-deps test-deps
 
 # Runs jobs on a local fleet of real clusters, and stays up until Ctrl-C. `make demo ARGS=--exit` ends by itself.
@@ -21,9 +21,13 @@ demo: deps
 	$(MAKE) --no-print-directory pages || echo "warning: the demo goes on without the console's pages" >&2
 	$(CARGO) run --locked --bin roadstead -- demo $(ARGS)
 
-# The linters run in the time that the tests leave idle.
+# The linters run in the time that the tests leave idle. Cargo does one build at a time, so that of the tests is first.
 test:
-	$(MAKE) --no-print-directory --jobs=2 --keep-going lint suites web-tests
+	$(MAKE) --no-print-directory --jobs=2 test-deps test-build
+	$(MAKE) --no-print-directory --jobs=2 --keep-going --assume-old=test-deps suites lint web-tests
+
+test-build: pages
+	$(CARGO) test --locked --workspace --no-run
 
 # Kubernetes takes most of the tests' CPU, and less of it where its garbage collector may spend memory.
 suites: export GOGC ?= 400
@@ -35,12 +39,11 @@ suites: test-deps
 web-tests: web-deps
 	cd web && npm test --silent
 
-# It has a folder of its own, since cargo locks the one that it builds in.
 lint: web-deps
 	scripts/install-deps.sh linters
 	$(CARGO) fmt --all --check
 	cd web && nice -n 19 npm run --silent types && nice -n 19 npm run --silent lint
-	nice -n 19 $(CARGO) clippy --quiet --locked --workspace --all-targets --target-dir target/lint -- --deny warnings
+	nice -n 19 $(CARGO) clippy --quiet --locked --workspace --all-targets -- --deny warnings
 
 # Twenty minutes of all five components under load and faults, on the release build. SEED and SOAK_MINUTES change it.
 soak: release
