@@ -47,9 +47,10 @@ missing_for_containers() {
 }
 
 missing_for_tests() {
-    for pair in pgbackrest:pgbackrest sshd:openssh-server ssh:openssh-client rsync:rsync chromium:chromium; do
+    for pair in pgbackrest:pgbackrest sshd:openssh-server ssh:openssh-client rsync:rsync; do
         has "${pair%:*}" || echo "${pair#*:}"
     done
+    has chromium-headless-shell || echo chromium-headless-shell
     ls /usr/lib/postgresql/*/bin/postgres >/dev/null 2>&1 || echo postgresql
     /usr/bin/python3 -m pip --version >/dev/null 2>&1 || echo python3-pip
 }

@@ -6,6 +6,8 @@ import { delimiter, join } from "node:path";
 import { defineConfig } from "@playwright/test";
 
 const onPath = (name: string) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name));
+// The shell draws no window around a page, which saves much of the tests' CPU.
+const browsers = ["chromium-headless-shell", "chromium"].flatMap(onPath);
 
 export default defineConfig({
   testDir: "e2e",
@@ -24,7 +26,7 @@ export default defineConfig({
     viewport: { width: 1440, height: 900 },
     screenshot: "only-on-failure",
     launchOptions: {
-      executablePath: process.env.CHROMIUM ?? onPath("chromium").find((path) => existsSync(path)),
+      executablePath: process.env.CHROMIUM ?? browsers.find((path) => existsSync(path)),
       args: ["--disable-gpu", "--disable-quic"],
     },
   },
