@@ -1,8 +1,10 @@
 //! The controller as a process: probes, metrics, logs, signals and leadership.
 
+use std::time::Instant;
+
 use anyhow::{Context as _, Result, ensure};
 use nix::sys::signal::Signal;
-use roadstead_api::names::PRIORITY_CLASS_LABEL;
+use roadstead_api::names::{ADMISSION_ANNOTATION, PRIORITY_CLASS_LABEL};
 use roadstead_e2e::{Controller, Listener, NAMESPACE, Object, Scene, Testbed, eventually, scenarios};
 use roadstead_runtime::Resource;
 use serde_json::{Value, json};
@@ -16,6 +18,7 @@ async fn on_a_lone_hub() -> Result<()> {
         a_restart_keeps_the_ledger,
         a_standby_takes_over,
         a_frozen_leader_exits_when_it_wakes,
+        a_late_admission_that_overbooks_is_undone,
     ];
     Testbed::start(0).await?.play_in_turn(scenarios).await
 }
@@ -125,6 +128,24 @@ async fn a_frozen_leader_exits_when_it_wakes(scene: &Scene) -> Result<()> {
     assert!(!first.ended().await?.success());
     assert_eq!(scene.hub().get(&waiting).await?.admission(), admitted);
     second.stop().await
+}
+
+/// A leader can freeze with a write on the wire. No signal can be timed so well, so this makes the write in its name.
+async fn a_late_admission_that_overbooks_is_undone(scene: &Scene) -> Result<()> {
+    let controller = scene.testbed.run(&["--webhooks=off"]).await?;
+    let (running, waiting) = one_runs_and_one_waits(scene).await?;
+    let write = json!({
+        "metadata": {"annotations": {ADMISSION_ANNOTATION: running.admission().to_string()}},
+        "spec": {"suspend": false, "template": running["spec"]["template"]},
+    });
+    let write = write.to_string().replace(running.uid(), waiting.uid()).replace(running.name(), waiting.name());
+    let sent = Instant::now();
+    assert!(scene.testbed.account.patch(&waiting, serde_json::from_str(&write)?).await?.is_admitted());
+
+    scene.requeued(&waiting, "Overbooked").await?;
+    println!("a late admission was undone in {:.1?}", sent.elapsed());
+    the_ledger_is_whole(scene, &running, &waiting).await?;
+    controller.stop().await
 }
 
 /// On one host the webhooks can lead to only one process, so these two do without.
