@@ -24,9 +24,9 @@ demo: deps
 # The linters run in the time that the tests leave idle. Cargo does one build at a time, so that of the tests is first.
 test:
 	$(MAKE) --no-print-directory --jobs=2 test-deps test-build
-	$(MAKE) --no-print-directory --jobs=2 --keep-going --assume-old=test-deps suites lint web-tests
+	$(MAKE) --no-print-directory --jobs=2 --keep-going suites lint web-tests
 
-test-build: pages
+test-build: deps
 	$(CARGO) test --locked --workspace --no-run
 
 # Kubernetes takes most of the tests' CPU, and less of it where its garbage collector may spend memory.
@@ -93,7 +93,10 @@ image: release
 archive: release
 	scripts/archive.sh $(RELEASE) target/dist
 
-pages: web-deps
+pages: web/dist/index.html
+
+# Only when a source has changed, since new pages cost a release build minutes.
+web/dist/index.html: $(shell find web/src web/public) $(wildcard web/*.html web/*.json web/vite.config.ts) | web-deps
 	cd web && npm run --silent build -- --logLevel warn
 
 deps:
