@@ -73,7 +73,7 @@ reference: build
 
 # Measures the release build beside the floor that the API server sets. `make bench ARGS=--help` lists the choices.
 bench: release
-	$(CARGO) bench --locked --package roadstead-e2e --bench admission -- $(ARGS)
+	$(CARGO) bench --locked --workspace --bench admission -- $(ARGS)
 
 build: deps
 	$(CARGO) build --locked --workspace
