@@ -34,6 +34,8 @@ struct Rule {
     least: i64,
     /// The claim that [`Kind::OneNode`] and [`Kind::OnePod`] are about.
     claim: String,
+    /// For [`Kind::Near`], the pods that would be counted but are only promised to a preemptor, by domain.
+    expected: BTreeMap<usize, i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -134,16 +136,18 @@ impl Neighbours {
     fn allowed_by(&self, rule: &Rule, node: NodeId) -> u32 {
         let all_if = |allowed| if allowed { u32::MAX } else { 0 };
         let counts_itself = rule.counted[rule.set];
-        let Some(count) = rule.domains.of(node).map(|domain| rule.counts[domain]) else {
+        let Some((domain, count)) = rule.domains.of(node).map(|domain| (domain, rule.counts[domain])) else {
             return all_if(matches!(rule.kind, Kind::Port | Kind::Apart));
         };
         match rule.kind {
             Kind::Port | Kind::Apart if counts_itself => u32::from(count == 0),
             Kind::Port | Kind::Apart => all_if(count == 0),
             Kind::Near => {
-                // The first pod of a group that keeps together may go anywhere.
+                // The first pod of a group that keeps together may go anywhere. But a preemptor that was to be the
+                // first could then start only beside it.
                 let is_first = || self.of(rule.set).all(|rule| rule.kind != Kind::Near || rule.total == 0);
-                all_if(count > 0 || (counts_itself && is_first()))
+                let strands_nobody = rule.expected.is_empty() || rule.expected.contains_key(&domain);
+                all_if(count > 0 || (counts_itself && strands_nobody && is_first()))
             }
             Kind::OneNode => all_if(count > 0 || rule.total == 0),
             Kind::OnePod => u32::from(rule.total == 0),
@@ -240,7 +244,14 @@ impl<'a> Builder<'a> {
             let rule = self.rule(set, Kind::Near, self.nodes().domains(&term.topology_key));
             // kube-scheduler counts only the pods that match every term.
             let matches_all = |other: Who| terms.iter().all(|term| self.selects(term, self.who(set), other));
-            let rule = self.counting(rule, self.reach(term), matches_all);
+            let mut rule = self.counting(rule, self.reach(term), matches_all);
+            let is_expected = |pod: &Resident| pod.is_tentative && matches_all(pod.into());
+            self.view.count_residents(self.reach(term), is_expected, |_, node, pods| {
+                if let Some(domain) = rule.domains.of(node) {
+                    *rule.expected.entry(domain).or_default() += pods;
+                }
+            });
+            rule.expected.retain(|_, pods| *pods > 0);
             self.rules.push(rule);
         }
     }
@@ -271,8 +282,9 @@ impl<'a> Builder<'a> {
 
     /// A rule that counts nothing yet.
     fn rule(&self, set: usize, kind: Kind, domains: Arc<Domains>) -> Rule {
-        let counted = vec![false; self.gang.demand.pod_sets.len()];
-        Rule { set, kind, counts: vec![0; domains.count], domains, counted, total: 0, least: 0, claim: String::new() }
+        let (counts, counted) = (vec![0; domains.count], vec![false; self.gang.demand.pod_sets.len()]);
+        let (claim, expected) = Default::default();
+        Rule { set, kind, counts, domains, counted, total: 0, least: 0, claim, expected }
     }
 
     fn nodes(&self) -> &'a Nodes {

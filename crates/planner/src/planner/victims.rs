@@ -139,7 +139,20 @@ impl<'a> Search<'a> {
         let is_good = self.view(placement.site, &victims).confirms(self.gang(), &placement);
         // Once others go for their quota as well, even a victim that made room might be spared.
         let settled = if victims.len() == for_room.len() { for_room } else { Vec::new() };
-        is_good.then(|| self.spare_the_rest(placement, (0..self.stopping).chain(victims).collect(), &settled))
+        let found =
+            is_good.then(|| self.spare_the_rest(placement, (0..self.stopping).chain(victims).collect(), &settled));
+        found.filter(|(placement, victims)| self.outlasts_the_stopping(placement, victims))
+    }
+
+    /// Whether `placement` still holds when every job that is stopping has gone, in any cohort. One of those may be
+    /// the very pod that the job has to be near.
+    fn outlasts_the_stopping(&self, placement: &Placement, victims: &[Index]) -> bool {
+        let Planner { fleet, running, .. } = self.preemptor.planner;
+        let mut view = View::as_it_is(fleet, placement.site).during(self.preemptor.span);
+        let chosen = victims.iter().filter(|index| **index >= self.stopping).map(|index| self.jobs[*index].0);
+        let gone = running.stopping().chain(chosen).filter(|holding| holding.site == placement.site);
+        gone.for_each(|holding| view.remove(&holding.job.key));
+        view.confirms(self.gang(), placement)
     }
 
     /// Adds to `victims` until the quota fits. The error is the one of them that the rules protect, if that is why not.

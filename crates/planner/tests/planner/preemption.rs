@@ -220,3 +220,37 @@ fn draining_stops_running_jobs_once() {
         assert_eq!(world.preemption(&"a".into()).map(|eviction| eviction.reason), expected);
     }
 }
+
+/// One pod of `app`, which must be on a node with a pod of the app `y`.
+fn near_y(name: &str, app: &str) -> Job {
+    let pod = constrained(1, "2", |rules| {
+        rules.labels = labels(&format!("app={app}"));
+        rules.pod_affinity = vec![term("y", "kubernetes.io/hostname")];
+    });
+    gang(name, [pod]).queue("q").priority(9)
+}
+
+#[test]
+fn nobody_is_preempted_for_a_job_that_must_be_near_one_that_is_stopping() {
+    for (is_stopping, expected) in [(false, "-low"), (true, "")] {
+        let mut world = World::new([node("a", "8")]);
+        let config = queues(&[("q", "2"), ("other", "2")]);
+        world.set_quota(config.edit("q", policy(json!({"withinClusterQueue": "LowerPriority"}))));
+        assert_eq!(world.run([near_y("anchor", "y").queue("other")]), "anchor");
+        fill(&mut world, "q", &[("low", "2", 0)]);
+        if is_stopping {
+            world.stopping(&"anchor".into());
+        }
+        assert_eq!(world.run([near_y("new", "x")]), expected);
+    }
+}
+
+#[test]
+fn two_preemptors_that_keep_together_do_not_claim_room_apart() {
+    let mut world = World::new([node("a", "2"), node("b", "2")]);
+    world.set_quota(by_priority("100"));
+    fill(&mut world, "q", &[("left", "2", 0), ("right", "2", 0)]);
+    assert_eq!(world.run([near_y("first", "y")]), "-right");
+    assert_eq!(world.run([near_y("second", "y")]), "");
+    assert_eq!(world.finish("right"), "first");
+}
