@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
-use clap::parser::ValueSource;
 use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 use roadstead_offload::{FileTarget, host};
 use serde::Deserialize;
@@ -85,7 +84,7 @@ pub(super) fn settings(flags: &[String]) -> Result<Settings, clap::Error> {
 fn translate(flags: &[String], variable: impl Fn(&str) -> Option<String>) -> Result<Settings, clap::Error> {
     let flags = Flags::from_arg_matches(&with_klog(Flags::command()).try_get_matches_from(from_go(flags))?)?;
     let own = Settings::command().try_get_matches_from(["roadstead"])?;
-    let is_unset = |id: &str| own.value_source(id).is_none_or(|source| source == ValueSource::DefaultValue);
+    let is_unset = super::unset_in(&own);
     let variable = |name: &str| variable(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
     let mut settings = Settings::from_arg_matches(&own)?;
     settings.components = vec![Component::Offload];

@@ -5,7 +5,6 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
-use clap::parser::ValueSource;
 use clap::{CommandFactory as _, FromArgMatches as _};
 use roadstead_runtime::Raw;
 use serde::Deserialize;
@@ -102,7 +101,7 @@ fn translate(file: &serde_json::Value) -> Result<Settings> {
         bail!("`kind` must be {KIND}, not {:?}", config.kind);
     }
     let own = Settings::command().try_get_matches_from(["roadstead"])?;
-    let is_unset = |id: &str| own.value_source(id).is_none_or(|source| source == ValueSource::DefaultValue);
+    let is_unset = super::unset_in(&own);
     let mut settings = Settings::from_arg_matches(&own)?;
     (settings.components, settings.webhooks) = (vec![Component::Bastion], false);
     let duration = |field: &str, text: Option<String>| {

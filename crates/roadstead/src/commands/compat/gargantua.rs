@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use clap::parser::ValueSource;
 use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 use roadstead_labs_api::{setup, webhook};
 use roadstead_labs_core::Records;
@@ -115,7 +114,7 @@ async fn install(process: &Process, files: CertificateFiles) -> Result<()> {
 fn translate(flags: &[String], variable: impl Fn(&str) -> Option<String>) -> Result<Plan, clap::Error> {
     let flags = Flags::from_arg_matches(&with_klog(Flags::command()).try_get_matches_from(from_go(flags))?)?;
     let own = Settings::command().try_get_matches_from(["roadstead"])?;
-    let is_unset = |id: &str| own.value_source(id).is_none_or(|source| source == ValueSource::DefaultValue);
+    let is_unset = super::unset_in(&own);
     let variable = |name: &str| variable(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
     let (is_shell, has_controllers) = (flags.shellserver == Some(true), flags.disablecontrollers != Some(true));
 

@@ -5,7 +5,6 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::parser::ValueSource;
 use clap::{Arg, CommandFactory as _, FromArgMatches as _, Parser};
 use roadstead_fleet::StaticMember;
 
@@ -75,7 +74,7 @@ fn translate(flags: &[String], variable: impl Fn(&str) -> Option<String>) -> Res
     let flags =
         Flags::from_arg_matches(&with_klog(Flags::command()).args(ignored).try_get_matches_from(from_go(flags))?)?;
     let own = Settings::command().try_get_matches_from(["roadstead"])?;
-    let is_unset = |id: &str| own.value_source(id).is_none_or(|source| source == ValueSource::DefaultValue);
+    let is_unset = super::unset_in(&own);
     let mut settings = Settings::from_arg_matches(&own)?;
 
     let switch = |flag: Option<bool>, name| flag.or_else(|| Some(variable(name)?.trim().eq_ignore_ascii_case("true")));

@@ -8,8 +8,9 @@ mod gargantua;
 mod mcad;
 mod pgo_scheduler;
 
-use clap::Arg;
 use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches};
 
 use crate::controller;
 
@@ -108,6 +109,11 @@ fn with_klog(command: clap::Command) -> clap::Command {
         ["logtostderr", "alsologtostderr", "add_dir_header", "one_output", "skip_headers", "skip_log_headers"];
     let hidden = |name| Arg::new(name).long(name).hide(true);
     command.args(FLAGS.map(hidden)).args(SWITCHES.map(|name| hidden(name).num_args(0..=1).require_equals(true)))
+}
+
+/// Tells whether no `ROADSTEAD_*` variable has chosen a setting, so that the replaced program's default may.
+fn unset_in(own: &ArgMatches) -> impl Fn(&str) -> bool {
+    |id| own.value_source(id).is_none_or(|source| source == ValueSource::DefaultValue)
 }
 
 fn bad(message: String) -> clap::Error {

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
 use clap::builder::BoolishValueParser;
-use clap::parser::ValueSource;
 use clap::{CommandFactory as _, FromArgMatches as _};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -109,7 +108,7 @@ fn options(args: &Args, variable: impl Fn(&str) -> String) -> Result<Options, Us
 fn settings(options: &Options, debugs: bool) -> Result<Settings> {
     let own = Settings::command().try_get_matches_from(["roadstead"]);
     let own = own.context(UserError::new("cannot use the ROADSTEAD_* variables"))?;
-    let is_unset = |id: &str| own.value_source(id).is_none_or(|source| source == ValueSource::DefaultValue);
+    let is_unset = super::unset_in(&own);
     let mut settings = Settings::from_arg_matches(&own)?;
     let listeners = &mut settings.listeners;
     for (id, address) in
