@@ -283,9 +283,9 @@ impl ControlPlane {
             &format!("--listen-client-urls={}", etcd::SOCKET),
             &format!("--advertise-client-urls={}", etcd::SOCKET),
             &format!("--listen-peer-urls={}", etcd::PEER_SOCKET),
-            // A lone member has nobody to wait for before it elects itself.
-            "--heartbeat-interval=20",
-            "--election-timeout=100",
+            // A lone member has nobody to wait for before it elects itself. Faster ticks cost CPU when idle.
+            "--heartbeat-interval=50",
+            "--election-timeout=250",
             "--logger=zap",
             "--log-level=error",
         ]);
