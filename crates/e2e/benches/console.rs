@@ -26,7 +26,7 @@ const PAGES: [(&str, &[&str]); 3] = [
 
 /// Measures the console's API on a real control plane. Let nothing else run meanwhile.
 #[derive(Parser)]
-#[command(name = "console", bin_name = "cargo bench -p roadstead-e2e --bench console --")]
+#[command(name = "console", bin_name = "cargo bench --workspace --bench console --")]
 struct Args {
     /// How many Jobs wait
     #[arg(long, value_name = "N", default_value_t = 10_000)]

@@ -29,7 +29,7 @@ const HEARTBEATS: [&str; 2] = ["leases", "nodes/status"];
 
 /// Measures takeover and idling on a real control plane. Let nothing else run meanwhile.
 #[derive(Parser)]
-#[command(name = "operations", bin_name = "cargo bench -p roadstead-e2e --bench operations --")]
+#[command(name = "operations", bin_name = "cargo bench --workspace --bench operations --")]
 struct Args {
     /// What to measure [default: both]
     scenario: Option<Scenario>,

@@ -28,7 +28,7 @@ const LONGEST_RUN: Duration = Duration::from_secs(30 * 60);
 
 /// Measures admission on real control planes. Let nothing else run meanwhile.
 #[derive(Parser)]
-#[command(name = "admission", bin_name = "cargo bench -p roadstead-e2e --bench admission --")]
+#[command(name = "admission", bin_name = "cargo bench --workspace --bench admission --")]
 struct Args {
     /// What to measure [default: all]
     #[arg(value_name = "SCENARIO")]

@@ -25,7 +25,7 @@ const CIPHERS: [&str; 2] = ["chacha20-poly1305@openssh.com", "aes128-gcm@openssh
 
 /// Measures the jump host beside sshd. It needs a sandbox with containers. Let nothing else run meanwhile.
 #[derive(Parser)]
-#[command(name = "bastion", bin_name = "cargo bench -p roadstead-e2e --bench bastion --")]
+#[command(name = "bastion", bin_name = "cargo bench --workspace --bench bastion --")]
 struct Args {
     /// How much each transfer carries
     #[arg(long, value_name = "MIB", default_value = "512", value_parser = clap::value_parser!(u64).range(1..=65_536))]

@@ -11,7 +11,7 @@ use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 
 /// Measures labs. The terminals need a sandbox with containers. Let nothing else run meanwhile.
 #[derive(Parser)]
-#[command(name = "labs", bin_name = "cargo bench -p roadstead-e2e --bench labs --")]
+#[command(name = "labs", bin_name = "cargo bench --workspace --bench labs --")]
 struct Args {
     /// What to measure
     #[arg(default_values = ["class", "ssh", "exec"])]

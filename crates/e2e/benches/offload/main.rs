@@ -15,7 +15,7 @@ use crate::stage::{Contestant, Stage};
 
 /// Measures offloading on real control planes. Let nothing else run meanwhile.
 #[derive(Parser)]
-#[command(name = "offload", bin_name = "cargo bench -p roadstead-e2e --bench offload --")]
+#[command(name = "offload", bin_name = "cargo bench --workspace --bench offload --")]
 struct Args {
     /// How many pods are created at once
     #[arg(long, value_name = "N", default_value = "1000")]

@@ -23,7 +23,7 @@ const API: &str = "roadstead.dev/v1alpha1";
 
 /// Measures schedules on a real control plane. Let nothing else run meanwhile.
 #[derive(Parser)]
-#[command(name = "schedules", bin_name = "cargo bench -p roadstead-e2e --bench schedules --")]
+#[command(name = "schedules", bin_name = "cargo bench --workspace --bench schedules --")]
 struct Args {
     /// What to measure [default: both]
     #[command(subcommand)]
