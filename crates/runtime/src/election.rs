@@ -160,7 +160,7 @@ impl Candidate {
                 match self.take(seen.as_deref()).await {
                     Ok(lease) => return lease,
                     // Either a rival was quicker or the watch has gone quiet.
-                    Err(error) if error.code() == Some(409) => watches.restart(),
+                    Err(error) if error.is_lost_race() => watches.restart(),
                     Err(error) => tracing::warn!(lease = %key, "cannot take the Lease: {error}"),
                 }
                 free_at = Instant::now() + self.options.renew_period;

@@ -50,7 +50,12 @@ impl ApiError {
 
     /// A precondition failed: the object changed since it was read.
     pub fn is_conflict(&self) -> bool {
-        self.code() == Some(409) && !self.is_already_exists()
+        self.is_lost_race() && !self.is_already_exists()
+    }
+
+    /// Somebody else changed or created the object first.
+    pub fn is_lost_race(&self) -> bool {
+        self.code() == Some(409)
     }
 
     /// An object of that name exists.

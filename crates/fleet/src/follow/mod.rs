@@ -134,7 +134,7 @@ impl Copy<'_> {
                     return Err(FollowError::Missing { kind, namespace: key.namespace, name: key.name, cluster });
                 }
                 Ok(_) => return Ok(()),
-                Err(error) if error.is_conflict() || error.is_already_exists() => {}
+                Err(error) if error.is_lost_race() => {}
                 Err(source) => return Err(FollowError::Api { kind, key, cluster, source }),
             }
         }

@@ -230,7 +230,7 @@ async fn renew_secret(connection: &Connection, key: &ObjectKey, options: &SelfMa
         match store(connection, key, secret.as_ref().map(|secret| secret.resource_version()), &renewed).await {
             Ok(()) => return Ok(renewed),
             // Another replica was quicker.
-            Err(error) if error.code() == Some(409) => {}
+            Err(error) if error.is_lost_race() => {}
             Err(error) => return Err(error).with_context(context),
         }
     }

@@ -101,7 +101,7 @@ pub async fn run(Command::Add(args): Command) -> anyhow::Result<()> {
     let (mut written, mut lost_races) = (Vec::new(), 0);
     while let Some(next) = wanted.iter().find(|wanted| !written.contains(&wanted.title())) {
         let (title, outcome) = (next.title(), write(&hub, next).await);
-        if outcome.as_ref().is_err_and(|error| error.code() == Some(409)) && lost_races < MOST_LOST_RACES {
+        if outcome.as_ref().is_err_and(ApiError::is_lost_race) && lost_races < MOST_LOST_RACES {
             lost_races += 1;
             wanted = group.objects(&look(&hub, &group).await?)?;
             continue;
