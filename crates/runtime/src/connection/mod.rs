@@ -210,7 +210,13 @@ impl Connection {
     /// Sends a request whose answer may never end. The slot and the deadline cover only its beginning.
     async fn open_stream(&self, request: Request<Bytes>) -> Result<ByteStream, ApiError> {
         let response = self.in_turn(self.succeed(&request)).await?;
-        Ok(response.into_body().into_data_stream().map_err(|error| ApiError::unreachable(&error)).boxed())
+        let shared = self.shared.clone();
+        // A restarted API server listens long before it answers, so this may be all that is seen of its absence.
+        let broke = move |error: hyper::Error| {
+            shared.transport.note_outage();
+            ApiError::unreachable(&error)
+        };
+        Ok(response.into_body().into_data_stream().map_err(broke).boxed())
     }
 
     async fn in_turn<T>(&self, call: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {

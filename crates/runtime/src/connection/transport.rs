@@ -65,7 +65,7 @@ pub(super) struct Transport {
     stack: RwLock<Stack>,
     /// When the credential plugin last ran because of a 401.
     renewed: tokio::sync::Mutex<Option<Instant>>,
-    /// When a request last failed to reach the API server.
+    /// When a request last failed to reach the API server, or a stream broke.
     away: Mutex<Option<Instant>>,
 }
 

@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
+use futures::TryStreamExt as _;
 use k8s_openapi::api::core::v1::ConfigMap;
 use roadstead_runtime::{ApiError, Fence, ObjectKey, Propagation, Resource};
 use serde_json::{Value, json};
 
-use crate::scene::{LinkState, Scene, eventually};
+use crate::scene::{LinkState, Scene, eventually, soon};
 
 const MAPS: &Resource = &Resource::CONFIG_MAPS;
 
@@ -101,8 +102,7 @@ async fn a_429_is_retried_only_if_the_deadline_allows() {
 async fn after_an_outage_a_403_is_believed_only_once_the_server_has_said_that_it_is_ready() {
     let scene = Scene::new("outage").await;
     let (connection, link) = scene.linked().await;
-    let spec = json!({"priorityClassName": "absent", "containers": [{"name": "a", "image": "a"}]});
-    let (pods, pod) = (Resource::PODS, json!({"metadata": {"name": "a"}, "spec": spec}));
+    let (pods, pod) = (Resource::PODS, forbidden_pod());
     assert!(connection.create(&pods, scene.namespace, &pod).await.unwrap_err().is_forbidden());
     assert_eq!(scene.requests("").await, 1);
 
@@ -113,6 +113,24 @@ async fn after_an_outage_a_403_is_believed_only_once_the_server_has_said_that_it
     assert_eq!(scene.requests(r#"verb="GET",code="200""#).await, 1);
     // A busy server may say at first that it is not ready.
     assert!(scene.requests(r#"code="403""#).await >= 3);
+}
+
+#[tokio::test]
+async fn a_broken_stream_is_an_outage_though_no_call_failed() {
+    let scene = Scene::new("broken").await;
+    let (connection, link) = scene.linked().await;
+    let events = connection.stream("/api/v1/namespaces?watch=true").await.unwrap();
+    link.set(LinkState::Cut);
+    assert!(soon("the stream breaks", events.try_collect::<Vec<_>>()).await.is_err());
+    link.set(LinkState::Up);
+
+    assert!(connection.create(&Resource::PODS, scene.namespace, forbidden_pod()).await.unwrap_err().is_forbidden());
+    assert!(scene.requests(r#"code="403""#).await >= 2, "the first 403 was believed");
+}
+
+fn forbidden_pod() -> Value {
+    let spec = json!({"priorityClassName": "absent", "containers": [{"name": "a", "image": "a"}]});
+    json!({"metadata": {"name": "a"}, "spec": spec})
 }
 
 #[tokio::test]
