@@ -60,7 +60,8 @@ struct WatchedSecret {
 }
 
 struct Signal {
-    has_changed: AtomicBool,
+    /// The Secret has changed, or the last read failed.
+    is_due: AtomicBool,
     wake: Arc<Notify>,
 }
 
@@ -70,7 +71,7 @@ impl Subscriber for Signal {
     }
 
     fn delete(&self, _: &ObjectKey) {
-        self.has_changed.store(true, Ordering::SeqCst);
+        self.is_due.store(true, Ordering::SeqCst);
         self.wake.notify_one();
     }
 }
@@ -94,13 +95,13 @@ impl Reader {
         let key = ObjectKey::new(&reference.namespace, &reference.name);
         self.0.take_if(|watched| watched.reference != reference);
         let watched = self.0.get_or_insert_with(|| {
-            let signal = Arc::new(Signal { has_changed: AtomicBool::new(false), wake: wake.clone() });
+            let signal = Arc::new(Signal { is_due: AtomicBool::new(false), wake: wake.clone() });
             let scope = Scope::object(Resource::SECRETS, &key).metadata_only();
             WatchedSecret { reference, watch: fleet.hub_watches().subscribe(scope, signal.clone()), signal, last: None }
         });
-        let has_changed = watched.signal.has_changed.swap(false, Ordering::SeqCst);
+        let is_due = watched.signal.is_due.swap(false, Ordering::SeqCst);
         if let Some((at, last)) = &watched.last
-            && !has_changed
+            && !is_due
             && (watched.watch.is_fresh() || at.elapsed() < UNWATCHED_INTERVAL)
         {
             return last.clone();
@@ -115,13 +116,14 @@ impl Reader {
                 let missing = || Problem::KeyMissing { secret: key.clone(), key: watched.reference.key.clone() };
                 content.map(|content| Kubeconfig { content: content.0, file: None }).ok_or_else(missing)
             }
-            Err(error) if error.is_refusal() => {
-                Err(unreadable(format!("{error}. Keep the Secret in Roadstead's namespace, or grant that right")))
-            }
-            // The hub's trouble is no reason to give up a member.
             Err(error) => {
-                watched.signal.has_changed.store(true, Ordering::SeqCst);
-                return watched.last.as_ref().map_or(Err(unreadable(error.message())), |(_, last)| last.clone());
+                // The watch will not say when a right is granted, or when the hub is well again.
+                watched.signal.is_due.store(true, Ordering::SeqCst);
+                if !error.is_refusal() {
+                    // The hub's trouble is no reason to give up a member.
+                    return watched.last.as_ref().map_or(Err(unreadable(error.message())), |(_, last)| last.clone());
+                }
+                Err(unreadable(format!("{error}. Keep the Secret in Roadstead's namespace, or grant that right")))
             }
         };
         watched.last = Some((Instant::now(), read.clone()));

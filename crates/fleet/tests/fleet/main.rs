@@ -20,6 +20,7 @@ async fn the_life_of_a_member() {
     enrolment::an_administrator_can_add_kinds(&world).await;
     membership::a_broken_member_says_why_and_stalls_nothing(&world).await;
     membership::credentials_are_rotated_without_an_outage(&world).await;
+    membership::a_refused_secret_is_asked_for_again(&world).await;
     membership::an_outage_is_noticed_and_so_is_its_end(&world).await;
     membership::a_follower_connects_but_does_not_write(&world).await;
     copies::configuration_follows_and_goes_with_the_last_anchor(&world).await;
