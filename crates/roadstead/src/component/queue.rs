@@ -147,7 +147,7 @@ async fn open_live_api(hub: &Connection) {
     }
 }
 
-/// Points the conversion of Kueue's kinds at this server: now, and as leader whenever the authority changes.
+/// Points the conversion of Kueue's kinds at this server: now, on taking the lead, and whenever the authority changes.
 async fn keep_conversion(process: &Process, endpoint: Endpoint, certificates: &Certificates) {
     /// Catches definitions that were installed or applied again since.
     const RECHECK: Duration = Duration::from_secs(60);
@@ -167,12 +167,12 @@ async fn keep_conversion(process: &Process, endpoint: Endpoint, certificates: &C
     process.shutdown.spawn_cancellable(async move {
         fence.opened().await;
         loop {
+            let again = point(hub.background().fenced(fence.clone()), &bundle.borrow_and_update());
+            again.await;
             tokio::select! {
                 Ok(()) = bundle.changed() => {}
                 () = tokio::time::sleep(RECHECK) => {}
             }
-            let again = point(hub.background().fenced(fence.clone()), &bundle.borrow_and_update());
-            again.await;
         }
     });
 }
