@@ -147,12 +147,9 @@ impl<'a> Search<'a> {
     /// Whether `placement` still holds when every job that is stopping has gone, in any cohort. One of those may be
     /// the very pod that the job has to be near.
     fn outlasts_the_stopping(&self, placement: &Placement, victims: &[Index]) -> bool {
-        let Planner { fleet, running, .. } = self.preemptor.planner;
-        let mut view = View::as_it_is(fleet, placement.site).during(self.preemptor.span);
         let chosen = victims.iter().filter(|index| **index >= self.stopping).map(|index| self.jobs[*index].0);
-        let gone = running.stopping().chain(chosen).filter(|holding| holding.site == placement.site);
-        gone.for_each(|holding| view.remove(&holding.job.key));
-        view.confirms(self.gang(), placement)
+        let gone = self.preemptor.planner.running.stopping().chain(chosen);
+        self.view_without(placement.site, gone).confirms(self.gang(), placement)
     }
 
     /// Adds to `victims` until the quota fits. The error is the one of them that the rules protect, if that is why not.
@@ -317,8 +314,11 @@ impl<'a> Search<'a> {
 
     /// A cluster without the stopping jobs and `victims`.
     fn view(&self, site: SiteId, victims: &[Index]) -> View<'a> {
+        self.view_without(site, (0..self.stopping).chain(victims.iter().copied()).map(|index| self.jobs[index].0))
+    }
+
+    fn view_without(&self, site: SiteId, gone: impl Iterator<Item = &'a Holding>) -> View<'a> {
         let mut view = View::as_it_is(&self.preemptor.planner.fleet, site).during(self.preemptor.span);
-        let gone = (0..self.stopping).chain(victims.iter().copied()).map(|index| self.jobs[index].0);
         gone.filter(|holding| holding.site == site).for_each(|holding| view.remove(&holding.job.key));
         view
     }
