@@ -15,6 +15,7 @@ use futures::{
     FutureExt as _,
     future::{LocalBoxFuture, join_all},
 };
+use jiff::Timestamp;
 
 use crate::{Scene, Testbed};
 
@@ -70,7 +71,7 @@ impl Testbed {
             Err(anyhow!("{}", message.unwrap_or("it panicked")))
         });
         outcome.map_err(|error| {
-            let lines = tail(self.log().lines().filter(|line| line.contains(&scene.namespace)));
+            let lines = tail(&self.log(), &scene.namespace);
             anyhow!("scenario `{name}` failed: {error:#}\nthe controller on `{}`:\n{lines}", scene.namespace)
         })
     }
@@ -82,12 +83,12 @@ impl Testbed {
         }
         let log = self.log();
         if let Some(start) = log.find("panicked at") {
-            writeln!(report, "the controller {}", tail(log[start..].lines().take(LOG_LINES)))?;
+            writeln!(report, "the controller {}", indented(log[start..].lines().take(LOG_LINES)))?;
         }
         if report.is_empty() {
             return Ok(());
         }
-        bail!("{report}the end of the controller's log:\n{}", tail(log.lines()))
+        bail!("{report}its last warnings:\n{}\nthe end of its log:\n{}", tail(&log, " WARN "), tail(&log, ""))
     }
 }
 
@@ -96,7 +97,17 @@ fn chosen(scenarios: Vec<Scenario>) -> impl Iterator<Item = Scenario> {
     scenarios.into_iter().filter(move |scenario| scenario.name.contains(&word))
 }
 
-fn tail<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    let lines: Vec<_> = lines.collect();
-    lines[lines.len().saturating_sub(LOG_LINES)..].iter().flat_map(|line| ["    ", line, "\n"]).collect()
+/// The latest lines that hold `text`, whichever replica wrote them. A line with no time stays after the one before it.
+fn tail(log: &str, text: &str) -> String {
+    let timed = log.lines().scan(Timestamp::MIN, |time, line| {
+        *time = line.split(' ').next().and_then(|word| word.parse().ok()).unwrap_or(*time);
+        Some((*time, line))
+    });
+    let mut lines: Vec<_> = timed.filter(|(_, line)| line.contains(text)).collect();
+    lines.sort_by_key(|(time, _)| *time);
+    indented(lines[lines.len().saturating_sub(LOG_LINES)..].iter().map(|(_, line)| *line))
+}
+
+fn indented<'a>(lines: impl Iterator<Item = &'a str>) -> String {
+    lines.flat_map(|line| ["    ", line, "\n"]).collect()
 }
