@@ -6,7 +6,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 RELEASE := target/release/roadstead
 E2E := $(CARGO) test --locked --workspace --test e2e -- --include-ignored --nocapture --exact
 
-# With a third test beside the linters, two cores can starve an API server past a call's deadline.
+# Two fleets keep two cores busy. A third would only eat into each test's deadlines.
 export RUST_TEST_THREADS ?= 2
 # Cargo would take make's number of jobs for its own.
 unexport MAKEFLAGS MFLAGS
