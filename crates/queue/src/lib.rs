@@ -65,6 +65,8 @@ use crate::wrapper::{NodeAlarms, SettingsStore};
 
 /// Turns that may be under way at once. They spend their time waiting for API servers.
 const WORKERS: usize = 64;
+/// How long a new leader waits for a broken watch on jobs. It outlasts a watch's longest pause between two tries.
+const TIME_TO_CATCH_UP: Duration = Duration::from_secs(20);
 
 /// The queue's settings.
 #[derive(Clone, Debug)]
@@ -117,6 +119,8 @@ pub struct Queue {
     /// One for each of `kinds`.
     watches: OnceLock<[Watch; Kind::USUAL.len()]>,
     is_synced: AtomicBool,
+    /// The fence has opened, and the records hold what the last leader wrote.
+    has_taken_over: AtomicBool,
     work: WorkQueue<Task>,
     rereads: WorkQueue<JobKey>,
     /// Wakes those who follow logs, when a job or its pods change.
@@ -165,6 +169,7 @@ impl Queue {
             kinds,
             watches: OnceLock::new(),
             is_synced: AtomicBool::new(false),
+            has_taken_over: AtomicBool::new(false),
             work: WorkQueue::new(),
             rereads: WorkQueue::new(),
             activity: Notify::new(),
@@ -207,14 +212,27 @@ impl Queue {
         [settings, sweeps]
     }
 
+    /// The outage that ends a leader also breaks its successor's watches. An admission that those have yet to show
+    /// would have its room given away, or be taken for a late one and undone.
+    async fn take_over(&self) {
+        self.fence.opened().await;
+        let caught_up = futures::future::join_all(self.watches.get().into_iter().flatten().map(Watch::fresh));
+        if tokio::time::timeout(TIME_TO_CATCH_UP, caught_up).await.is_err() {
+            tracing::warn!("going on although a watch on jobs has not caught up");
+        }
+        self.has_taken_over.store(true, Ordering::Release);
+        self.ledger.wake();
+    }
+
     async fn lead(self: &Arc<Self>, shutdown: &Shutdown) {
-        if shutdown.unless_requested(self.fence.opened()).await.is_none() {
+        if shutdown.unless_requested(self.take_over()).await.is_none() {
             return;
         }
         // The planner speaks up for the jobs that only wait.
         let only_waits = |job: &Workload| job.stage == Stage::Waiting && job.request.is_ok() && job.requeue.is_none();
         self.registry.select(|job| !only_waits(job)).iter().for_each(|job| self.attend_to(job));
         self.fleet.clusters().iter().for_each(|cluster| self.review(cluster.name()));
+        self.registry.departed().into_iter().for_each(|job| self.add(Task::ClearAway(job), Urgency::Routine));
         if self.fleet.has_members() {
             // Copies may have been orphaned while nobody led.
             self.objects.watch(&self.fleet.hub(), self.fleet.hub_id(), &Resource::JOBS);
@@ -252,7 +270,7 @@ impl Queue {
     }
 
     fn is_leading(&self) -> bool {
-        self.is_synced() && self.fence.is_open()
+        self.has_taken_over.load(Ordering::Acquire) && self.fence.is_open()
     }
 
     /// A standby queues nothing: it looks at everything when it takes over.

@@ -148,6 +148,11 @@ impl Registry {
         keys.iter().any(|key| jobs.departed.contains_key(key))
     }
 
+    /// The deleted jobs that are still charged.
+    pub fn departed(&self) -> Vec<JobKey> {
+        self.jobs.lock().departed.keys().cloned().collect()
+    }
+
     /// Notes that the planner granted room to a job.
     pub fn granted(&self, key: &JobKey) {
         let mut jobs = self.jobs.lock();

@@ -69,7 +69,8 @@ impl Subscriber for JobSignals {
 impl Tenant for Signals {
     /// Enough to keep every worker busy, and few enough that an urgent newcomer is not decided behind a long line.
     fn appetite(&self) -> usize {
-        self.0.upgrade().map_or(0, |queue| (2 * WORKERS).saturating_sub(queue.registry.unwritten()))
+        let queue = self.0.upgrade().filter(|queue| queue.is_leading());
+        queue.map_or(0, |queue| (2 * WORKERS).saturating_sub(queue.registry.unwritten()))
     }
 
     fn decided(&self, decision: Decision) {
