@@ -211,7 +211,7 @@ impl Attempt<'_> {
             return Err(error.into());
         }
         let existing = match self.read(&resource, item).await {
-            Err(_) if error.is_refusal() => None,
+            Err(unread) if error.is_refusal() && unread.is_refusal() => None,
             existing => existing?,
         };
         match existing {
