@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use roadstead_api::Reservation;
-use roadstead_api::names::{CONFIRMED_CONDITION, DEFAULT_QUEUE};
+use roadstead_api::names::{CONFIRMED_CONDITION, DEFAULT_QUEUE, HUB};
 use roadstead_api::reservation::{HORIZON, Placement, ReservationSpec, ReservationStatus, Window};
 use roadstead_api::timestamp::later;
 use roadstead_planner::{Refusal, ReservationKey};
@@ -114,8 +114,14 @@ impl Review<'_> {
         let generation = object.metadata.generation;
         if status.observed_generation != generation {
             let is_quota_stale = self.ledger.catalog.read().is_ahead_of_planner();
+            let is_hub_fresh = self.ledger.is_fresh(HUB);
             match self.decide(&object) {
                 Ok((spec, placement)) => status::confirm(&mut status, generation, spec, placement, self.now),
+                // A refusal is final, and the hub's nodes count for nothing until their watch is back.
+                Err(_) if !is_hub_fresh => {
+                    self.entry.come_due(later(self.now, SECOND_LOOK));
+                    return None;
+                }
                 Err(_) if !self.refusal_stands(generation, is_quota_stale) => return None,
                 Err(Refused { cause, earliest_start }) => {
                     status::refuse(&mut status, generation, cause, earliest_start, self.now);
