@@ -54,7 +54,7 @@ impl Keeper {
         }
         match self.write(&records, entry, now).await {
             // The watch has yet to show a write, by us or by an earlier leader.
-            Err(error) if error.is_conflict() || error.is_already_exists() => Ok(()),
+            Err(error) if error.is_lost_race() => Ok(()),
             outcome => outcome.map_err(|error| error.to_string()),
         }
     }
