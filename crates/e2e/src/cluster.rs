@@ -46,6 +46,13 @@ impl Cluster {
         read(&resource, &created.with_context(|| format!("cannot create {manifest} in {}", self.name))?)
     }
 
+    /// The object as it would be created, with nothing stored. A refusal is the API server's own error.
+    pub async fn dry_run(&self, manifest: &Object) -> Result<Object> {
+        let (resource, key) = self.locate(manifest).await?;
+        let path = resource.collection_path(&key.namespace)? + "?dryRun=All";
+        Ok(self.connection.post_json(&path, manifest).await?)
+    }
+
     /// The API server's words when it refuses to create an object. It is an error if it does create it.
     pub async fn refusal(&self, manifest: Object) -> Result<String> {
         let (resource, key) = self.locate(&manifest).await?;

@@ -15,7 +15,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context as _, Result, ensure};
 use roadstead_e2e::ssh::{Client, Key, READY};
 use roadstead_e2e::{Cluster, NAMESPACE, Object, Scene, Testbed, eventually, manifest};
-use roadstead_runtime::Resource;
+use roadstead_runtime::{ApiError, Resource};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -56,14 +56,11 @@ async fn confine(testbed: &Testbed) -> Result<()> {
 
 /// The API server takes a moment to notice that a webhook has come or gone.
 async fn until_admission_is(hub: &Cluster, is_called: bool) -> Result<()> {
-    let probe = Key::generate("ed25519").await?.bastion("probe", "nowhere");
-    let path = "/apis/operations.gardener.cloud/v1alpha1/namespaces/default/bastions?dryRun=All";
+    let probe = Key::generate("ed25519").await?.bastion("probe", "nowhere").in_namespace("default");
+    let is_invalid = |error: &anyhow::Error| error.downcast_ref().is_some_and(ApiError::is_invalid);
     eventually("admission has settled", async || {
-        let answer = hub.connection.post_json::<Value>(path, &probe).await;
-        ensure!(
-            if is_called { answer.as_ref().is_err_and(|it| it.is_invalid()) } else { answer.is_ok() },
-            "{answer:?}"
-        );
+        let answer = hub.dry_run(&probe).await;
+        ensure!(if is_called { answer.as_ref().is_err_and(is_invalid) } else { answer.is_ok() }, "{answer:?}");
         Ok(())
     })
     .await

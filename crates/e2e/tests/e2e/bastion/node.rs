@@ -10,9 +10,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use roadstead_e2e::ssh::{Key, OPERATIONS, READY, Sshd, Tunnel, process_of, run, succeed};
 use roadstead_e2e::{Object, Testbed, binary, eventually, skip};
-use roadstead_runtime::Resource;
+use roadstead_runtime::{ApiError, Resource};
 use roadstead_sandbox::{NodeShape, Nodes, Options};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::process::Command;
 
 use super::{confine, from, has, logged, policy, until_admission_is};
@@ -99,10 +99,10 @@ impl Stage {
         // The first address of that range is not ours, so the command has to learn which is.
         let ceiling = json!({"timeToLive": "9s", "sourceRanges": ["127.0.0.0/8"], "minPrefixLength": {"ipv4": 32}, "requireReason": true});
         hub.create(policy(ceiling).in_namespace("team")).await?;
-        let dry_run = format!("/apis/{OPERATIONS}/namespaces/team/bastions?dryRun=All");
+        let probe = key.bastion("probe", "hub").in_namespace("team");
         eventually("the policy is in force", async || {
-            let answer = hub.connection.post_json::<Value>(&dry_run, key.bastion("probe", "hub")).await;
-            has(&answer.err().context("it is not")?.message(), "spec.reason")
+            let refusal: ApiError = hub.dry_run(&probe).await.err().context("it is not")?.downcast()?;
+            has(&refusal.message(), "spec.reason")
         })
         .await?;
         let (path, destination, temporary) = (key.path(), format!("root@{node}"), tempfile::tempdir()?);

@@ -8,7 +8,7 @@ mod templates;
 use anyhow::{Result, ensure};
 use roadstead_e2e::{NAMESPACE, Object, Scene, eventually, manifest, scenarios};
 use roadstead_runtime::Resource;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::release::Release;
 
@@ -51,7 +51,7 @@ async fn an_outage_and_an_uninstall_harm_nobody(scene: &Scene) -> Result<()> {
     hub.create(manifest::local_queue("default", queue.name()).in_namespace(&guarded)).await?;
     let unlabelled = |name| anywhere(scene.plain_job(name)).cpu("1").in_namespace(&guarded);
     eventually("the default queue takes an unlabelled Job", async || {
-        let queued = dry_run(scene, &unlabelled("queued")).await?;
+        let queued = hub.dry_run(&unlabelled("queued")).await?;
         ensure!(queued["spec"]["suspend"] == true, "it is {queued}");
         Ok(())
     })
@@ -69,21 +69,21 @@ async fn an_outage_and_an_uninstall_harm_nobody(scene: &Scene) -> Result<()> {
     tokio::try_join!(scene.in_phase(&pod, "Running"), scene.succeeded(&job))?;
     let resumed = hub.patch(&waiting, json!({"spec": {"suspend": false}})).await;
     ensure!(resumed.is_err(), "a waiting Job was resumed");
-    let labelled = dry_run(scene, &anywhere(scene.plain_job("labelled")).in_queue("main")).await;
+    let labelled = hub.dry_run(&anywhere(scene.plain_job("labelled")).in_queue("main")).await;
     ensure!(labelled.is_err(), "a queued Job was let through");
     // The API server looks for the kind of a new policy's parameter only now and then.
     eventually("a default queue cannot be passed", async || {
-        let outcome = dry_run(scene, &unlabelled("passing")).await;
+        let outcome = hub.dry_run(&unlabelled("passing")).await;
         ensure!(outcome.as_ref().is_err_and(|error| error.to_string().contains("default queue")), "{outcome:?}");
         Ok(())
     })
     .await?;
     let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "owner", "uid": pod.uid(), "controller": true});
     let owned = unlabelled("owned").with(json!({"metadata": {"ownerReferences": [owner]}}));
-    dry_run(scene, &owned).await?;
+    hub.dry_run(&owned).await?;
     let collected = owned.with_at("/metadata/ownerReferences/0", json!({"controller": null}));
-    ensure!(dry_run(scene, &collected).await.is_err(), "an owner that is no controller let a Job through");
-    dry_run(scene, &unlabelled("foreign").spec(json!({"managedBy": "example.com/other"}))).await?;
+    ensure!(hub.dry_run(&collected).await.is_err(), "an owner that is no controller let a Job through");
+    hub.dry_run(&unlabelled("foreign").spec(json!({"managedBy": "example.com/other"}))).await?;
 
     release::helm(testbed, &["uninstall", "roadstead", "--wait"]).await?;
     for kept in [&queue, &wrapper, &waiting, &manifest::member_cluster("member-1")] {
@@ -110,9 +110,4 @@ async fn an_outage_and_an_uninstall_harm_nobody(scene: &Scene) -> Result<()> {
         Ok(())
     })
     .await
-}
-
-async fn dry_run(scene: &Scene, job: &Object) -> Result<Value> {
-    let path = format!("/apis/batch/v1/namespaces/{}/jobs?dryRun=All", job.namespace());
-    Ok(scene.hub().connection.post_json(&path, job).await?)
 }

@@ -62,11 +62,14 @@ async fn enable(scene: &Scene) -> Result<()> {
     until_proxies_are_made(scene).await
 }
 
-/// The API server chooses webhooks by its own caches.
 async fn until_proxies_are_made(scene: &Scene) -> Result<()> {
-    let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", scene.namespace);
+    until_elected(scene.hub(), &elected(scene.pod("probe"))).await
+}
+
+/// Waits until `pod` would be created as a proxy. The API server chooses webhooks by its own caches.
+pub async fn until_elected(hub: &Cluster, pod: &Object) -> Result<()> {
     eventually("the webhook is called", async || {
-        let pod: Object = scene.hub().connection.post_json(&path, elected(scene.pod("probe"))).await?;
+        let pod = hub.dry_run(pod).await?;
         ensure!(pod.text("/spec/schedulerName") == "admiralty-proxy", "it is not");
         Ok(())
     })

@@ -8,6 +8,8 @@ use roadstead_runtime::Resource;
 use serde_json::{Value, json};
 use tokio::{process::Command, time::timeout};
 
+use crate::offload::until_elected;
+
 pub const ADMIRALTY: &str = "multicluster.admiralty.io/v1alpha1";
 
 /// A key of Admiralty's group.
@@ -20,18 +22,12 @@ pub fn named(scene: &Scene, api_version: &str, kind: &str, name: &str) -> Object
     manifest::object(api_version, kind, name).in_namespace(&scene.namespace)
 }
 
-/// Lets the scene's pods be offloaded, and waits until they are. The API server chooses webhooks by its own caches.
+/// Lets the scene's pods be offloaded, and waits until they are.
 pub async fn enable(scene: &Scene) -> Result<()> {
     let namespace = manifest::object("v1", "Namespace", &scene.namespace);
     scene.hub().patch(&namespace, json!({"metadata": {"labels": {"multicluster-scheduler": "enabled"}}})).await?;
-    let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", scene.namespace);
-    eventually("the webhook is called", async || {
-        let probe = manifest::pod("probe").annotate(&key("elect"), "");
-        let pod: Object = scene.hub().connection.post_json(&path, probe).await?;
-        ensure!(pod.text("/spec/schedulerName") == "admiralty-proxy", "it is not");
-        Ok(())
-    })
-    .await
+    let probe = manifest::pod("probe").in_namespace(&scene.namespace).annotate(&key("elect"), "");
+    until_elected(scene.hub(), &probe).await
 }
 
 /// Makes a Source in `member`, and returns that cluster as the Source's account.

@@ -6,6 +6,8 @@ use roadstead_e2e::{Cluster, Object, Scenario, Scene, eventually, manifest, scen
 use roadstead_runtime::Resource;
 use serde_json::{Value, json};
 
+use crate::offload::until_elected;
+
 pub fn simulated() -> Vec<Scenario> {
     scenarios![
         data_is_awaited_and_then_followed_to_its_node,
@@ -193,14 +195,7 @@ pub(super) async fn offloaded(scene: &Scene, namespace: &str, pod: Object) -> Re
     let (hub, enabled) = (scene.hub(), json!({"metadata": {"labels": {"multicluster-scheduler": "enabled"}}}));
     hub.patch(&manifest::object("v1", "Namespace", namespace), enabled).await?;
     let pod = pod.in_namespace(namespace).annotate("multicluster.admiralty.io/elect", "");
-    // The API server chooses webhooks by its own caches.
-    eventually("the webhook is called", async || {
-        let path = format!("/api/v1/namespaces/{namespace}/pods?dryRun=All");
-        let tried: Object = hub.connection.post_json(&path, &pod).await?;
-        ensure!(tried.text("/spec/schedulerName") == "admiralty-proxy", "it is not");
-        Ok(())
-    })
-    .await?;
+    until_elected(hub, &pod).await?;
     hub.create(pod).await
 }
 

@@ -208,10 +208,7 @@ async fn training_that_cannot_be_counted_is_refused(scene: &Scene) -> Result<()>
     ] {
         let manifest = manifest.in_namespace(&scene.namespace);
         // A dry run, since the webhook on pods follows the namespace's label a moment later.
-        let resource = hub.resource(manifest.text("/apiVersion"), manifest.kind()).await?;
-        let path = format!("{}?dryRun=All", resource.collection_path(&scene.namespace)?);
-        let create = async || Ok(hub.connection.post_json::<Object>(&path, &manifest).await?);
-        eventually(&format!("{manifest} is refused"), async || refused(create().await, words)).await?;
+        eventually(&format!("{manifest} is refused"), async || refused(hub.dry_run(&manifest).await, words)).await?;
     }
     // One that comes to the queue later is not refused, but it is not admitted either.
     let job = scene.submit(job.spec(json!({"suspend": true}))).await?;

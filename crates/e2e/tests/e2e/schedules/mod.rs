@@ -43,10 +43,9 @@ async fn on_simulated_nodes() -> Result<()> {
 
 /// The API server takes a moment to notice a new webhook, and a schedule that slips past it stays unchecked.
 async fn until_schedules_are_sealed(testbed: &Testbed) -> Result<()> {
-    let path = format!("/apis/{API}/namespaces/default/schedules?dryRun=All");
-    let probe = schedule("probe", RARELY, json!({"cloudNativePG": {"cluster": "db"}}));
+    let probe = schedule("probe", RARELY, json!({"cloudNativePG": {"cluster": "db"}})).in_namespace("default");
     eventually("the webhook is called", async || {
-        let answer: Object = testbed.hub.connection.post_json(&path, &probe).await?;
+        let answer = testbed.hub.dry_run(&probe).await?;
         ensure!(answer["metadata"]["annotations"]["roadstead.dev/seal"].is_string(), "it is not");
         Ok(())
     })

@@ -10,6 +10,7 @@ use roadstead_runtime::Resource;
 use serde_json::{Value, json};
 
 use super::{FIELDS, PARENT_CLUSTER, THEIRS, definition, remove};
+use crate::offload::until_elected;
 use crate::reservations::{HOUR, book, in_seconds, marked, nodes_of, reservation, window};
 
 /// Something of each component that leaves a mark.
@@ -68,7 +69,7 @@ impl Work {
                 .container(json!({"envFrom": [source]}))
         };
         let bare = offloaded(scene.pod("bare"), json!({"configMapRef": {"name": "bare"}}));
-        until_elected(scene, &bare).await?;
+        until_elected(scene.hub(), &bare).await?;
         let bare = scene.in_phase(&scene.submit(bare).await?, "Running").await?;
         let parent = format!("multicluster.admiralty.io/parent-uid={}", bare.uid());
         let bare =
@@ -160,7 +161,7 @@ impl Work {
 
         let web = hub.list(&Resource::PODS, &scene.namespace, "app=web").await?;
         let probe = scene.pod("probe").annotate("multicluster.admiralty.io/elect", "");
-        until_elected(scene, &probe).await?;
+        until_elected(scene.hub(), &probe).await?;
         remove(hub, &web).await?;
         until_web_runs(scene, "roadstead-member-1").await?;
         self.bare_pod_runs_on(scene).await?;
@@ -184,17 +185,6 @@ async fn plant_what_other_modes_hold(scene: &Scene) -> Result<()> {
         scene.hub().patch_status(&scene.submit(copy).await?, json!({"providerStatus": status})).await?;
     }
     Ok(())
-}
-
-/// The API server chooses webhooks by its own caches.
-async fn until_elected(scene: &Scene, pod: &Object) -> Result<()> {
-    let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", scene.namespace);
-    eventually("the webhook is called", async || {
-        let pod: Object = scene.hub().connection.post_json(&path, pod).await?;
-        ensure!(pod.text("/spec/schedulerName") == "admiralty-proxy", "it is not");
-        Ok(())
-    })
-    .await
 }
 
 /// Waits until the Deployment has its two pods and no other, on nodes whose names begin so.
