@@ -66,6 +66,11 @@ impl Object {
         if self["status"]["state"].is_string() { self.text("/status/state") } else { self.text("/status/phase") }
     }
 
+    /// Whether a pod is as good as gone. A kubelet says that a pod has stopped a moment before it removes the pod.
+    pub fn has_stopped(&self) -> bool {
+        self.is_terminating() && self.phase() == "Failed"
+    }
+
     /// The node that a pod is bound to.
     pub fn node(&self) -> &str {
         self.text("/spec/nodeName")

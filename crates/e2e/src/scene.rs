@@ -270,8 +270,7 @@ impl Scene {
     async fn without_pods(&self, job: &Object, what: &str, test: impl Fn(&Object) -> bool) -> Result<Object> {
         let job = self.hub().until(job, what, test).await?;
         let mut pods = self.pods(&job).await?;
-        // A kubelet says that a pod has stopped a moment before it removes the pod.
-        pods.retain(|pod| !(pod.is_terminating() && pod.phase() == "Failed"));
+        pods.retain(|pod| !pod.has_stopped());
         ensure!(pods.is_empty(), "{job} {what}, yet it has {} pods and {}", pods.len(), job.summary());
         Ok(job)
     }
