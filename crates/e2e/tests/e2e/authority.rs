@@ -2,35 +2,28 @@
 
 use anyhow::Result;
 use roadstead_api::names::{ADMISSION_ANNOTATION, QUEUE_NAME_LABEL, SEAL_ANNOTATION};
-use roadstead_e2e::{Object, Scene, Testbed, manifest, scenarios};
+use roadstead_e2e::{Object, Scenario, Scene, manifest, scenarios};
 use serde_json::json;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn with_webhooks_off_and_then_on() -> Result<()> {
-    let testbed = Testbed::start(0).await?;
-    let controller = testbed.run(&["--webhooks=off"]).await?;
-    testbed
-        .play(scenarios![
-            the_api_server_is_given_nothing_to_call,
-            unchecked_work_of_the_usual_kinds_runs,
-            an_unchecked_author_may_wrap_only_the_usual_kinds,
-            a_job_that_grows_is_queued_again,
-        ])
-        .await?;
-    controller.stop().await?;
+pub fn webhooks_off() -> Vec<Scenario> {
+    scenarios![
+        the_api_server_is_given_nothing_to_call,
+        unchecked_work_of_the_usual_kinds_runs,
+        an_unchecked_author_may_wrap_only_the_usual_kinds,
+        a_job_that_grows_is_queued_again,
+    ]
+}
 
-    let _controller = testbed.run(&[]).await?;
-    testbed
-        .play(scenarios![
-            an_author_may_wrap_only_what_they_may_create,
-            a_checked_author_may_wrap_other_kinds_but_no_grant_of_rights,
-            an_item_cannot_be_swapped_after_the_check,
-            a_waiting_job_cannot_be_resumed_by_hand,
-            an_admission_cannot_be_forged,
-            a_waiting_job_cannot_drop_its_queue_label,
-            an_admitted_job_cannot_grow,
-        ])
-        .await
+pub fn webhooks_on() -> Vec<Scenario> {
+    scenarios![
+        an_author_may_wrap_only_what_they_may_create,
+        a_checked_author_may_wrap_other_kinds_but_no_grant_of_rights,
+        an_item_cannot_be_swapped_after_the_check,
+        a_waiting_job_cannot_be_resumed_by_hand,
+        an_admission_cannot_be_forged,
+        a_waiting_job_cannot_drop_its_queue_label,
+        an_admitted_job_cannot_grow,
+    ]
 }
 
 async fn the_api_server_is_given_nothing_to_call(scene: &Scene) -> Result<()> {

@@ -2,21 +2,11 @@
 
 use anyhow::Result;
 use roadstead_api::names::{CLUSTER_SELECTOR_ANNOTATION, PRIORITY_CLASS_LABEL, START_TIMEOUT_ANNOTATION};
-use roadstead_e2e::{Object, Scenario, Scene, Testbed, manifest, scenarios};
+use roadstead_e2e::{Object, Scenario, Scene, manifest, scenarios};
 use serde_json::json;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn with_webhooks_off_and_then_on() -> Result<()> {
-    let testbed = Testbed::start(0).await?;
-    for webhooks in ["--webhooks=off", "--webhooks=on"] {
-        let controller = testbed.run(&[webhooks]).await?;
-        testbed.play(all()).await?;
-        controller.stop().await?;
-    }
-    Ok(())
-}
-
-fn all() -> Vec<Scenario> {
+/// These hold whether the webhooks are off or on.
+pub fn scenarios() -> Vec<Scenario> {
     scenarios![
         a_malformed_template,
         an_unknown_queue,

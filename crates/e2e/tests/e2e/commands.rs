@@ -1,38 +1,23 @@
 //! The commands, run by a user who has one Role in one namespace of the hub and no credentials for any member.
 
 use anyhow::{Context as _, Result, ensure};
-use roadstead_e2e::{Object, Scene, Testbed, eventually, manifest, scenarios};
-use roadstead_sandbox::{NodeShape, Nodes, Options};
+use roadstead_e2e::{Object, Scenario, Scene, eventually, manifest, scenarios};
 use serde_json::{Value, json};
 
-#[tokio::test(flavor = "multi_thread")]
-async fn in_a_fleet() -> Result<()> {
-    let testbed = Testbed::start(1).await?;
-    let _controller = testbed.run(&[]).await?;
-    testbed.join_all().await?;
-    testbed
-        .play(scenarios![
-            a_job_is_submitted_listed_and_cancelled,
-            a_file_is_submitted_and_waited_for,
-            why_gives_the_position_and_what_each_cluster_lacks,
-            why_gives_the_quota_that_is_short,
-            another_namespace_shows_nothing,
-            the_clusters_are_listed,
-        ])
-        .await
+/// These need two members that have joined.
+pub fn simulated() -> Vec<Scenario> {
+    scenarios![
+        a_job_is_submitted_listed_and_cancelled,
+        a_file_is_submitted_and_waited_for,
+        why_gives_the_position_and_what_each_cluster_lacks,
+        why_gives_the_quota_that_is_short,
+        another_namespace_shows_nothing,
+        the_clusters_are_listed,
+    ]
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn with_real_containers() -> Result<()> {
-    let containers = |options| Options { members: 1, nodes: None, shape: NodeShape::default(), ..options };
-    let testbed = Testbed::start_with(containers).await?;
-    if testbed.sandbox.nodes() == Nodes::Simulated {
-        roadstead_e2e::skip("containers cannot run on this machine");
-        return Ok(());
-    }
-    let _controller = testbed.run(&[]).await?;
-    testbed.join_all().await?;
-    testbed.play(scenarios![logs_come_from_a_member, a_followed_job_gives_its_output_and_its_failure]).await
+pub fn real() -> Vec<Scenario> {
+    scenarios![logs_come_from_a_member, a_followed_job_gives_its_output_and_its_failure]
 }
 
 async fn a_job_is_submitted_listed_and_cancelled(scene: &Scene) -> Result<()> {
@@ -152,7 +137,7 @@ async fn another_namespace_shows_nothing(scene: &Scene) -> Result<()> {
 async fn the_clusters_are_listed(scene: &Scene) -> Result<()> {
     let clusters = scene.user().await?.roadstead_json(&["cluster", "list"]).await?;
     let rows: Vec<_> = clusters.items("/items").iter().map(|it| json!([it["metadata"]["name"], it["ready"]])).collect();
-    assert_eq!(rows, [json!(["hub", true]), json!(["member-1", true])]);
+    assert_eq!(rows, [json!(["hub", true]), json!(["member-1", true]), json!(["member-2", true])]);
     Ok(())
 }
 

@@ -2,34 +2,28 @@
 
 use anyhow::Result;
 use roadstead_api::names::{MANAGED_BY_JOB_CONTROLLER, MANAGED_BY_QUEUE, START_TIMEOUT_ANNOTATION};
-use roadstead_e2e::{Object, Scene, Testbed, manifest, scenarios};
+use roadstead_e2e::{Object, Scenario, Scene, manifest, scenarios};
 use roadstead_runtime::Resource;
 use serde_json::json;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn in_a_fleet() -> Result<()> {
-    let testbed = Testbed::start(2).await?;
-    let _controller = testbed.run(&["--requeue-backoff=1s"]).await?;
-    testbed.join_all().await?;
-    testbed
-        .play(scenarios![
-            a_job_runs_as_a_copy_on_a_member_and_its_status_comes_back,
-            a_job_runs_as_a_copy_on_the_hub,
-            a_job_that_kubernetes_manages_stays_on_the_hub,
-            a_failure_comes_back,
-            work_spreads_over_the_fleet_under_one_quota,
-            a_gang_is_never_split_between_clusters,
-            config_maps_and_secrets_go_along_and_are_removed,
-            what_two_jobs_share_stays_until_both_are_gone,
-            a_missing_config_map_is_named_and_waited_for,
-            a_deadline_and_a_time_to_live_apply_to_a_copy,
-            a_copy_that_is_deleted_in_the_member_does_not_strand_the_job,
-            a_wrapper_has_its_items_created_in_the_member,
-            a_v1beta2_wrapper_runs_in_a_member,
-            a_slow_gang_is_taken_back_from_its_member,
-            a_job_of_the_same_name_in_the_member_is_left_alone,
-        ])
-        .await
+pub fn scenarios() -> Vec<Scenario> {
+    scenarios![
+        a_job_runs_as_a_copy_on_a_member_and_its_status_comes_back,
+        a_job_runs_as_a_copy_on_the_hub,
+        a_job_that_kubernetes_manages_stays_on_the_hub,
+        a_failure_comes_back,
+        work_spreads_over_the_fleet_under_one_quota,
+        a_gang_is_never_split_between_clusters,
+        config_maps_and_secrets_go_along_and_are_removed,
+        what_two_jobs_share_stays_until_both_are_gone,
+        a_missing_config_map_is_named_and_waited_for,
+        a_deadline_and_a_time_to_live_apply_to_a_copy,
+        a_copy_that_is_deleted_in_the_member_does_not_strand_the_job,
+        a_wrapper_has_its_items_created_in_the_member,
+        a_v1beta2_wrapper_runs_in_a_member,
+        a_slow_gang_is_taken_back_from_its_member,
+        a_job_of_the_same_name_in_the_member_is_left_alone,
+    ]
 }
 
 async fn a_job_runs_as_a_copy_on_a_member_and_its_status_comes_back(scene: &Scene) -> Result<()> {

@@ -3,26 +3,24 @@
 use anyhow::{Context as _, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::names;
-use roadstead_e2e::{Cluster, Object, Scene, Testbed, eventually, manifest, scenarios};
+use roadstead_e2e::{Cluster, Object, Scenario, Scene, eventually, manifest, scenarios};
 use serde_json::json;
 
 use crate::reservations::{HOUR, annotated_queue, announced, book, in_seconds, refused, reservation, window};
 
-#[tokio::test(flavor = "multi_thread")]
-async fn on_a_hub() -> Result<()> {
-    let testbed = Testbed::start(0).await?;
-    let _controller = testbed.run(&[]).await?;
-    // It reads how much of the whole cluster is reserved, so no other scene may book meanwhile.
-    testbed.play(scenarios![a_class_is_booked_lent_and_shown]).await?;
-    testbed
-        .play(scenarios![
-            a_short_job_passes_and_the_first_keeps_its_start,
-            a_queue_gives_a_default_limit_and_a_maximum,
-            a_job_says_whether_it_borrows,
-            a_job_that_runs_already_is_told_of_a_booking,
-            a_job_with_no_start_in_sight_is_told_why,
-        ])
-        .await
+/// It reads how much of the whole cluster is reserved, so no other scene may have booked.
+pub fn first() -> Vec<Scenario> {
+    scenarios![a_class_is_booked_lent_and_shown]
+}
+
+pub fn scenarios() -> Vec<Scenario> {
+    scenarios![
+        a_short_job_passes_and_the_first_keeps_its_start,
+        a_queue_gives_a_default_limit_and_a_maximum,
+        a_job_says_whether_it_borrows,
+        a_job_that_runs_already_is_told_of_a_booking,
+        a_job_with_no_start_in_sight_is_told_why,
+    ]
 }
 
 fn limited(job: Object, seconds: i64) -> Object {

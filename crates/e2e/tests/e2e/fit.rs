@@ -3,26 +3,21 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use roadstead_e2e::{Object, Scene, Testbed, scenarios};
+use roadstead_e2e::{Object, Scenario, Scene, scenarios};
 use serde_json::json;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn on_a_lone_hub() -> Result<()> {
-    let testbed = Testbed::start(0).await?;
-    let _controller = testbed.run(&[]).await?;
-    testbed
-        .play(scenarios![
-            a_node_selector_narrows_the_room,
-            node_affinity_narrows_the_room,
-            anti_affinity_needs_a_node_for_each_pod,
-            a_taint_admits_only_those_that_tolerate_it,
-            a_cordoned_node_takes_nothing,
-            pods_that_are_not_ours_take_room,
-            room_that_is_split_between_nodes_is_not_enough,
-            every_resource_counts,
-            an_init_container_counts_where_it_is_the_largest,
-        ])
-        .await
+pub fn scenarios() -> Vec<Scenario> {
+    scenarios![
+        a_node_selector_narrows_the_room,
+        node_affinity_narrows_the_room,
+        anti_affinity_needs_a_node_for_each_pod,
+        a_taint_admits_only_those_that_tolerate_it,
+        a_cordoned_node_takes_nothing,
+        pods_that_are_not_ours_take_room,
+        room_that_is_split_between_nodes_is_not_enough,
+        every_resource_counts,
+        an_init_container_counts_where_it_is_the_largest,
+    ]
 }
 
 async fn a_node_selector_narrows_the_room(scene: &Scene) -> Result<()> {

@@ -3,26 +3,21 @@
 use anyhow::Result;
 use futures::future::try_join_all;
 use roadstead_api::names::{MANAGED_BY_QUEUE, PLACEMENT_GATE, START_TIMEOUT_ANNOTATION};
-use roadstead_e2e::{Object, Scene, Testbed, scenarios};
+use roadstead_e2e::{Object, Scenario, Scene, scenarios};
 use serde_json::json;
 
 /// Left to itself, the scheduler spreads the small pods over two nodes of 4 CPUs and strands the large one.
 const ORDERS: [[&str; 3]; 4] = [["2", "2", "4"], ["2", "4", "2"], ["4", "2", "2"], ["2", "2", "4"]];
 
-#[tokio::test(flavor = "multi_thread")]
-async fn on_a_lone_hub() -> Result<()> {
-    let testbed = Testbed::start(0).await?;
-    let _controller = testbed.run(&["--requeue-backoff=1s"]).await?;
-    testbed
-        .play(scenarios![
-            two_two_and_four_start_as_one_wrapper,
-            two_two_and_four_start_as_three_jobs,
-            a_gang_gets_no_pods_until_all_fit,
-            a_gang_over_several_nodes_is_gated_and_leaves_a_whole_node_free,
-            a_slow_gang_in_place_is_requeued_whole,
-            a_slow_gang_that_runs_as_a_copy_is_requeued_whole,
-        ])
-        .await
+pub fn scenarios() -> Vec<Scenario> {
+    scenarios![
+        two_two_and_four_start_as_one_wrapper,
+        two_two_and_four_start_as_three_jobs,
+        a_gang_gets_no_pods_until_all_fit,
+        a_gang_over_several_nodes_is_gated_and_leaves_a_whole_node_free,
+        a_slow_gang_in_place_is_requeued_whole,
+        a_slow_gang_that_runs_as_a_copy_is_requeued_whole,
+    ]
 }
 
 async fn two_two_and_four_start_as_one_wrapper(scene: &Scene) -> Result<()> {
@@ -100,9 +95,7 @@ async fn slow_gang_is_requeued_whole(scene: &Scene, job: Object) -> Result<()> {
 
     scene.requeued(&job, "StartTimeout").await?;
     for pod in &first_pods {
-        // A kubelet says that a pod has stopped a moment before it removes the pod.
-        let has_stopped = |pod: Object| pod.is_terminating() && pod.phase() == "Failed";
-        assert!(hub.find(pod).await?.is_none_or(has_stopped), "the pod that did start must go too");
+        assert!(hub.find(pod).await?.is_none_or(|pod| pod.has_stopped()), "the pod that did start must go too");
         hub.until_gone(pod).await?;
     }
 

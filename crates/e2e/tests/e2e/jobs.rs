@@ -2,31 +2,26 @@
 
 use anyhow::Result;
 use roadstead_api::names::{MANAGED_BY_QUEUE, MAX_EXEC_TIME_SECONDS_LABEL, PRIORITY_CLASS_LABEL, RESERVATION_LABEL};
-use roadstead_e2e::{Scene, Testbed, manifest, scenarios};
+use roadstead_e2e::{Scenario, Scene, manifest, scenarios};
 use roadstead_runtime::{ObjectKey, Propagation, Resource};
 use serde_json::json;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn on_a_lone_hub() -> Result<()> {
-    let testbed = Testbed::start(0).await?;
-    let _controller = testbed.run(&[]).await?;
-    testbed
-        .play(scenarios![
-            a_job_is_suspended_at_creation_and_then_runs_in_place,
-            a_job_with_no_queue_is_left_to_kubernetes,
-            the_default_queue_takes_jobs_that_name_none,
-            higher_priority_goes_first,
-            quota_holds_a_job_that_the_nodes_could_take,
-            a_small_job_passes_one_that_does_not_fit,
-            failure_and_deletion_give_quota_back,
-            only_the_pods_that_run_at_once_are_charged,
-            a_job_that_its_owner_suspends_stops,
-            a_time_limit_fails_the_job,
-            a_time_limit_cannot_be_raised,
-            a_reservation_may_be_named_on_the_pods,
-            a_copy_goes_even_when_its_job_is_deleted_without_its_dependents,
-        ])
-        .await
+pub fn scenarios() -> Vec<Scenario> {
+    scenarios![
+        a_job_is_suspended_at_creation_and_then_runs_in_place,
+        a_job_with_no_queue_is_left_to_kubernetes,
+        the_default_queue_takes_jobs_that_name_none,
+        higher_priority_goes_first,
+        quota_holds_a_job_that_the_nodes_could_take,
+        a_small_job_passes_one_that_does_not_fit,
+        failure_and_deletion_give_quota_back,
+        only_the_pods_that_run_at_once_are_charged,
+        a_job_that_its_owner_suspends_stops,
+        a_time_limit_fails_the_job,
+        a_time_limit_cannot_be_raised,
+        a_reservation_may_be_named_on_the_pods,
+        a_copy_goes_even_when_its_job_is_deleted_without_its_dependents,
+    ]
 }
 
 async fn a_job_is_suspended_at_creation_and_then_runs_in_place(scene: &Scene) -> Result<()> {

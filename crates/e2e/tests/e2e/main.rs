@@ -1,4 +1,6 @@
 //! Tests of the whole product on sandboxes of real Kubernetes, one file a feature.
+//!
+//! A feature with no test of its own lists its scenarios for another's sandbox. `SCENARIO=word` picks among them.
 
 mod appwrapper;
 mod authority;
@@ -17,6 +19,7 @@ mod gangs;
 mod helm;
 mod jobs;
 mod labs;
+mod lone_hub;
 mod manual;
 mod mcad;
 mod members;

@@ -5,11 +5,17 @@ use roadstead_api::names::CLUSTER_SELECTOR_ANNOTATION;
 use roadstead_e2e::{Object, Scene, Testbed, manifest, scenarios};
 use serde_json::{Value, json};
 
+use crate::{commands, dispatch};
+
 #[tokio::test(flavor = "multi_thread")]
 async fn in_a_fleet() -> Result<()> {
     let testbed = Testbed::start(2).await?;
-    let _controller = testbed.run(&[]).await?;
+    let _controller = testbed.run(&["--requeue-backoff=1s"]).await?;
     testbed.join_all().await?;
+    // These come first, while the members are as they joined.
+    testbed.play(dispatch::scenarios()).await?;
+    testbed.play(commands::simulated()).await?;
+
     configure(&testbed, "member-1", json!({"metadata": {"labels": {"region": "east"}}, "spec": {"preference": 5}}))
         .await?;
     configure(&testbed, "member-2", json!({"metadata": {"labels": {"region": "west"}}, "spec": {"preference": 9}}))
@@ -102,16 +108,17 @@ async fn a_resource_quota_sends_a_job_elsewhere(scene: &Scene) -> Result<()> {
 }
 
 async fn an_elastic_member_takes_work_up_to_its_ceiling(scene: &Scene) -> Result<()> {
-    configure(&scene.testbed, "member-1", json!({"spec": {"elastic": {"ceiling": {"cpu": "100"}}}})).await?;
-    scene.queue(1000).await?;
+    // The ceiling counts the jobs of other scenes too, which are small beside these.
+    configure(&scene.testbed, "member-1", json!({"spec": {"elastic": {"ceiling": {"cpu": "1000"}}}})).await?;
+    scene.queue(10_000).await?;
 
     // Pending pods are what an autoscaler acts on.
-    let first = scene.submit(scene.job("first").pods(2).cpu("30")).await?;
+    let first = scene.submit(scene.job("first").pods(2).cpu("300")).await?;
     scene.pods_in(&first, "Pending", 2).await?;
-    let second = scene.submit(scene.job("second").pods(2).cpu("30")).await?;
+    let second = scene.submit(scene.job("second").pods(2).cpu("300")).await?;
     scene.waiting(&second, "NoRoom").await?;
 
-    scene.nodes(scene.member(1), 2, "32").await?;
+    scene.nodes(scene.member(1), 2, "320").await?;
     scene.running(&first, 2).await?;
     scene.finish(&first).await?;
     scene.running(&second, 2).await.map(drop)

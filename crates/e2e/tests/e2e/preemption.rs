@@ -2,30 +2,27 @@
 
 use anyhow::Result;
 use roadstead_api::names::{MANAGED_BY_QUEUE, PRIORITY_CLASS_LABEL};
-use roadstead_e2e::{Object, Scene, Testbed, manifest, scenarios};
+use roadstead_e2e::{Object, Scenario, Scene, manifest, scenarios};
 use serde_json::json;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn on_a_lone_hub() -> Result<()> {
-    let testbed = Testbed::start(0).await?;
-    let controller = testbed.run(&["--requeue-backoff=1s", "--fair-sharing=false", "--mcad-preemption=true"]).await?;
-    testbed
-        .play(scenarios![
-            a_job_in_place_gets_its_grace_period,
-            a_copy_gets_its_grace_period,
-            a_v1beta2_wrapper_gets_its_grace_period,
-            as_few_jobs_as_suffice_are_taken,
-            nobody_is_preempted_for_a_job_that_would_not_fit_the_nodes,
-            nobody_is_preempted_without_a_policy,
-            an_owner_reclaims_what_it_lent,
-            priorities_follow_labels_and_classes,
-            a_v1beta1_wrapper_of_higher_priority_takes_the_room,
-        ])
-        .await?;
-    controller.stop().await?;
+/// These need `--mcad-preemption`.
+pub fn by_priority() -> Vec<Scenario> {
+    scenarios![
+        a_job_in_place_gets_its_grace_period,
+        a_copy_gets_its_grace_period,
+        a_v1beta2_wrapper_gets_its_grace_period,
+        as_few_jobs_as_suffice_are_taken,
+        nobody_is_preempted_for_a_job_that_would_not_fit_the_nodes,
+        nobody_is_preempted_without_a_policy,
+        an_owner_reclaims_what_it_lent,
+        priorities_follow_labels_and_classes,
+        a_v1beta1_wrapper_of_higher_priority_takes_the_room,
+    ]
+}
 
-    let _controller = testbed.run(&["--requeue-backoff=1s", "--fair-sharing=true"]).await?;
-    testbed.play(scenarios![borrowers_share_by_weight]).await
+/// These need `--fair-sharing`.
+pub fn by_share() -> Vec<Scenario> {
+    scenarios![borrowers_share_by_weight]
 }
 
 /// A queue whose jobs preempt those of lower priority, and a job in it that outranks the usual ones.

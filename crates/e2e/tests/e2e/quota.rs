@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result};
 use roadstead_e2e::{
-    Object, Scene, Testbed,
+    Object, Scenario, Scene,
     manifest::{self, KUEUE},
     scenarios,
 };
@@ -10,24 +10,19 @@ use serde_json::json;
 
 const CPU_QUOTA: &str = "/spec/resourceGroups/0/flavors/0/resources/0";
 
-#[tokio::test(flavor = "multi_thread")]
-async fn on_a_lone_hub() -> Result<()> {
-    let testbed = Testbed::start(0).await?;
-    let _controller = testbed.run(&["--requeue-backoff=1s"]).await?;
-    testbed
-        .play(scenarios![
-            a_queue_borrows_what_its_cohort_does_not_use,
-            borrowing_and_lending_have_limits,
-            a_cohort_lends_its_own_quota_down_the_tree,
-            the_next_flavor_takes_what_the_first_cannot,
-            a_strict_queue_lets_nothing_pass,
-            hold_stops_admission_and_drain_stops_work,
-            a_queue_with_no_selector_admits_no_namespace,
-            an_unsupported_setting_is_named,
-            a_missing_flavor_is_named,
-            queues_are_served_at_v1beta1_too,
-        ])
-        .await
+pub fn scenarios() -> Vec<Scenario> {
+    scenarios![
+        a_queue_borrows_what_its_cohort_does_not_use,
+        borrowing_and_lending_have_limits,
+        a_cohort_lends_its_own_quota_down_the_tree,
+        the_next_flavor_takes_what_the_first_cannot,
+        a_strict_queue_lets_nothing_pass,
+        hold_stops_admission_and_drain_stops_work,
+        a_queue_with_no_selector_admits_no_namespace,
+        an_unsupported_setting_is_named,
+        a_missing_flavor_is_named,
+        queues_are_served_at_v1beta1_too,
+    ]
 }
 
 async fn a_queue_borrows_what_its_cohort_does_not_use(scene: &Scene) -> Result<()> {

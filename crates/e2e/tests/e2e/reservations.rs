@@ -1,5 +1,7 @@
 //! Reservations are confirmed, refused, moved and put at risk, on simulated nodes.
 
+use std::env;
+
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
@@ -11,6 +13,8 @@ use roadstead_e2e::{Cluster, NAMESPACE, Object, Scene, Testbed, eventually, mani
 use roadstead_runtime::Resource;
 use serde_json::{Value, json};
 
+use crate::estimates;
+
 pub const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
 
@@ -18,6 +22,8 @@ const DAY: i64 = 24 * HOUR;
 async fn on_a_hub() -> Result<()> {
     let testbed = Testbed::start(0).await?;
     let controller = testbed.run(&[]).await?;
+    testbed.play(estimates::first()).await?;
+    testbed.play(estimates::scenarios()).await?;
     testbed
         .play(scenarios![
             a_refusal_says_what_is_short_and_when_it_would_fit,
@@ -30,6 +36,10 @@ async fn on_a_hub() -> Result<()> {
             bad_specs_are_refused_with_the_cause,
         ])
         .await?;
+    // The scenarios that were picked may have booked nothing.
+    if env::var_os("SCENARIO").is_some() {
+        return Ok(());
+    }
     assert!(controller.metric("roadstead_reservations", &[("phase", "Confirmed")]).await? >= 1.0);
     assert!(controller.metric("roadstead_reservation_events_total", &[("reason", "Confirmed")]).await? >= 1.0);
     Ok(())

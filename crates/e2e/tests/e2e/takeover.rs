@@ -2,17 +2,16 @@
 
 use anyhow::Result;
 use roadstead_api::names::{MAX_EXEC_TIME_SECONDS_LABEL, PRIORITY_CLASS_LABEL};
-use roadstead_e2e::{Object, Scene, Testbed, manifest, scenarios};
+use roadstead_e2e::{Object, Scenario, Scene, manifest, scenarios};
 use serde_json::json;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn with_webhooks_off() -> Result<()> {
-    let testbed = Testbed::start(0).await?;
-    testbed.play_in_turn(scenarios![wrappers_are_taken_as_they_were_left]).await?;
-    let _controller = testbed.run(&["--webhooks=off"]).await?;
-    testbed
-        .play(scenarios![a_job_that_runs_already_is_charged_and_can_be_preempted, a_raised_deadline_is_put_back])
-        .await
+/// It starts a controller of its own.
+pub fn before_a_controller() -> Vec<Scenario> {
+    scenarios![wrappers_are_taken_as_they_were_left]
+}
+
+pub fn webhooks_off() -> Vec<Scenario> {
+    scenarios![a_job_that_runs_already_is_charged_and_can_be_preempted, a_raised_deadline_is_put_back]
 }
 
 async fn wrappers_are_taken_as_they_were_left(scene: &Scene) -> Result<()> {

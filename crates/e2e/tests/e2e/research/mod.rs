@@ -22,6 +22,8 @@ use anyhow::{Result, ensure};
 use roadstead_e2e::{Controller, Testbed, skip};
 use roadstead_sandbox::{NodeShape, Nodes, Options};
 
+use crate::commands;
+
 /// Joins one list of every module.
 macro_rules! all {
     ($list:ident) => {
@@ -59,7 +61,8 @@ async fn with_containers() -> Result<()> {
     }
     let _controller = run(&testbed, &[]).await?;
     testbed.join_all().await?;
-    testbed.play(all!(real)).await
+    testbed.play(all!(real)).await?;
+    testbed.play(commands::real()).await
 }
 
 /// Starts a controller of the queue and offload, with webhooks and these further flags, and waits until it is ready.
