@@ -1,9 +1,20 @@
 import { readFile } from "node:fs/promises";
 
+import type { Locator } from "@playwright/test";
+
 import { button, closeClasses, fence, openClass, register, screen, type, unique } from "./classes";
 import { at, expect, expectAccessible, expectAccessibleInBothThemes, kubectl, MARKUP, test } from "./stage";
 
 test.afterEach(closeClasses);
+
+/** The ledger has five seconds to answer. On a machine that is too busy for that, an organiser asks again. */
+async function expectVerdict(fit: Locator, verdict: string | RegExp): Promise<void> {
+  const again = fit.getByRole("button", { name: "Ask again" });
+  await expect(async () => {
+    if (await again.isVisible()) await again.click({ timeout: 6_000 });
+    await expect(fit).toContainText(verdict, { timeout: 6_000 });
+  }).toPass({ timeout: 60_000 });
+}
 
 test("an organiser sees that a class does not fit, books one that does, and hands out codes", async ({
   page,
@@ -19,7 +30,7 @@ test("an organiser sees that a class does not fit, books one that does, and hand
   await page.getByLabel(/^First steps in a shell/).check();
   await page.getByLabel("Learners", { exact: true }).fill("5000");
   const fit = page.getByRole("region", { name: "Does it fit?" });
-  await expect(fit).toContainText(/It does not fit.*cpu/);
+  await expectVerdict(fit, /It does not fit.*cpu/);
   await expectAccessibleInBothThemes(page);
   const code = await page.getByLabel("Access code").inputValue();
   expect(await kubectl("get scheduledevents -n hobbyfarm -o yaml"), "asking writes nothing").not.toContain(code);
@@ -27,7 +38,7 @@ test("an organiser sees that a class does not fit, books one that does, and hand
   await expect(page.getByRole("alert").filter({ hasText: "Not saved" })).toBeVisible();
 
   await page.getByLabel("Learners", { exact: true }).fill("3");
-  await expect(fit).toContainText("It fits");
+  await expectVerdict(fit, "It fits");
   await button(page, "Book the class").click();
   await expect(page.getByRole("heading", { name })).toBeVisible();
   await expect(page.getByText("Booked", { exact: true })).toBeVisible();
@@ -50,7 +61,7 @@ test("an organiser sees that a class does not fit, books one that does, and hand
   await page.getByRole("link", { name: "Edit" }).click();
   await expect(page.getByLabel("Learners", { exact: true })).toHaveValue("3");
   await page.getByLabel("Learners", { exact: true }).fill("4");
-  await expect(fit).toContainText("It fits");
+  await expectVerdict(fit, "It fits");
   await button(page, "Save the class").click();
   await expect(page.getByRole("heading", { name })).toBeVisible();
   expect(await kubectl(booked)).toBe("4");
