@@ -1,6 +1,7 @@
 //! What the tests stand on: a namespace with content, controllers, and an external provisioner.
 
 use std::collections::BTreeSet;
+use std::future::ready;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -124,12 +125,17 @@ impl Scene {
     }
 
     pub async fn start(&self, learner: &str, event: &str, scenario: &str) -> Arc<Session> {
+        self.start_at(&self.records, learner, event, scenario).await
+    }
+
+    /// As a replica of the API does that has these `records`.
+    pub async fn start_at(&self, records: &Records, learner: &str, event: &str, scenario: &str) -> Arc<Session> {
         let code = format!("{event}-code");
         self.until("the code is there", || self.records.access_codes.get(&code).is_some()).await;
         let mut user = User::new(learner, UserSpec { access_codes: vec![code], ..UserSpec::default() });
         user.metadata.uid = Some(learner.to_owned());
         let request = Request { scenario, claim_prefix: "vmc", ..Request::default() };
-        match sessions::start(&self.records, &user, request, Timestamp::now()).await.unwrap() {
+        match sessions::start(records, &user, request, Timestamp::now()).await.unwrap() {
             Started::Created(session) | Started::Exists(session) => session,
         }
     }
@@ -176,25 +182,13 @@ impl Scene {
     pub async fn wait<T>(&self, what: &str, found: impl Fn() -> Option<T>) -> T {
         let Records { events, claims, machines, .. } = &self.records;
         let state = || json!({"events": events.all(), "claims": claims.all(), "machines": machines.all()});
-        let (started, mut polls) = (tokio::time::Instant::now(), tokio::time::interval(Duration::from_millis(20)));
-        loop {
-            polls.tick().await;
-            match found() {
-                Some(found) => return found,
-                None => assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}: {}", state()),
-            }
-        }
+        poll(|| ready(found())).await.unwrap_or_else(|| panic!("gave up waiting until {what}: {}", state()))
     }
 
     pub async fn until_metric(&self, line: &str) {
-        let (started, mut polls) = (tokio::time::Instant::now(), tokio::time::interval(Duration::from_millis(20)));
-        loop {
-            polls.tick().await;
+        if poll(|| async move { self.metrics_page().await.contains(line).then_some(()) }).await.is_none() {
             let page = self.metrics_page().await;
-            if page.contains(line) {
-                return;
-            }
-            assert!(started.elapsed() < PATIENCE, "gave up waiting for `{line}`: {page}");
+            panic!("gave up waiting for `{line}`: {page}");
         }
     }
 
@@ -202,6 +196,18 @@ impl Scene {
         let request = axum::http::Request::get("/metrics").body(String::new()).unwrap();
         let body = self.metrics.router().oneshot(request).await.unwrap().into_body();
         String::from_utf8(axum::body::to_bytes(body, usize::MAX).await.unwrap().into()).unwrap()
+    }
+}
+
+/// What is found before patience runs out.
+async fn poll<T, F: Future<Output = Option<T>>>(find: impl Fn() -> F) -> Option<T> {
+    let (started, mut polls) = (tokio::time::Instant::now(), tokio::time::interval(Duration::from_millis(20)));
+    loop {
+        polls.tick().await;
+        let found = find().await;
+        if found.is_some() || started.elapsed() >= PATIENCE {
+            return found;
+        }
     }
 }
 

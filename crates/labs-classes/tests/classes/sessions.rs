@@ -1,8 +1,9 @@
 use jiff::Timestamp;
 use roadstead_api::hobbyfarm::Session;
 use roadstead_api::hobbyfarm::names::*;
-use roadstead_labs_core::Meta as _;
 use roadstead_labs_core::sessions::{self, Change};
+use roadstead_labs_core::{Meta as _, Records};
+use roadstead_runtime::Watches;
 use serde_json::json;
 
 use crate::scene::{Scene, create, from_now, options};
@@ -36,6 +37,24 @@ async fn a_session_ends_at_its_deadline_unless_it_is_kept_alive_or_paused() {
 
     records.sessions.update_status(&paused, |it| it.status.paused_time = from_now(1)).await.unwrap();
     scene.until("the pause has run out", || records.claims.get(&paused.spec.vm_claim[0]).is_none()).await;
+}
+
+#[tokio::test]
+async fn a_second_try_begins_the_progress_even_where_the_session_is_not_cached() {
+    let scene = Scene::new("second-try").await;
+    let records = &scene.records;
+    scene.schedule("class", json!({})).await;
+    scene.condition("class", "Ready", "Running").await;
+    let session = scene.start("ada", "class", "one").await;
+    let progress = || sessions::open_progress(records, session.name());
+    records.progress.delete(&progress().remove(0)).await.unwrap();
+    scene.until("the session has no progress", || progress().is_empty()).await;
+
+    let sessions = Records::new(&Watches::new(records.hub.clone()), &records.namespace).sessions;
+    sessions.leave_empty();
+    let lagging = Records { sessions, ..records.clone() };
+    assert_eq!(scene.start_at(&lagging, "ada", "class", "one").await.uid(), session.uid());
+    assert_eq!(progress().len(), 1);
 }
 
 #[tokio::test]

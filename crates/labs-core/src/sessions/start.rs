@@ -110,7 +110,10 @@ pub async fn start(
                 return Ok(Started::Created(session));
             }
             Err(error) if error.is_already_exists() => match records.sessions.fresh(&name).await? {
-                Some(session) if is_live(records, &session, now) => return Ok(Started::Exists(session)),
+                // The call that made it may have failed before it began the progress.
+                Some(session) if is_live(records, &session, now) => {
+                    return Ok(Started::Exists(resume(records, &session, scenario.as_deref(), now).await?));
+                }
                 _ => turn += 1,
             },
             Err(error) => return Err(error.into()),
