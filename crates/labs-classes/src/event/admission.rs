@@ -13,7 +13,7 @@ use roadstead_api::timestamp::later;
 use roadstead_labs_core::calendar::{Calendar, Stage};
 use roadstead_labs_core::rooms::{self, Rooms, required};
 use roadstead_labs_core::{Meta as _, Records};
-use roadstead_runtime::Watch;
+use roadstead_runtime::{ApiError, Watch};
 
 use super::booking::{self, Answer};
 use super::children::Parent;
@@ -28,6 +28,18 @@ const AFTER_FAILURE: Duration = Duration::from_secs(15);
 const WHILE_UNSERVED: Duration = Duration::from_secs(2);
 /// A ledger's webhook that is down can take longer to fail than an organiser is kept waiting.
 const WRITE_DEADLINE: Duration = Duration::from_secs(5);
+
+/// Asks the API server for environments and templates before a spec is first called invalid. They come by other watches
+/// than their event, and on that verdict the HTTP API undoes what the organiser has saved.
+pub(super) async fn catch_up(controller: &Controller, event: &ScheduledEvent, now: Timestamp) -> Result<(), ApiError> {
+    let (records, generation) = (&controller.records, event.metadata.generation);
+    let is_told = event.status.conditions.iter().any(|it| it.reason == INVALID && it.observed_generation == generation);
+    if !is_told && needs(controller, event, &event.spec, now).is_err() {
+        records.environments.catch_up().await?;
+        records.templates.catch_up().await?;
+    }
+    Ok(())
+}
 
 /// The condition `Booked`, or nothing while the ledger is waited for. `accepted` is the spec in force.
 pub(super) async fn decide(

@@ -91,6 +91,7 @@ pub(crate) async fn turn(controller: &Controller, name: &str) -> Outcome {
         return announce(controller, &event, Some(&booked), &ready, None).await.map(|_| None);
     }
 
+    admission::catch_up(controller, &event, now).await?;
     let before = events::accepted(&event);
     let booked = admission::decide(controller, &event, before.as_ref(), now).await;
     let is_accepted = booked.as_ref().is_some_and(|it| it.holds);

@@ -145,8 +145,12 @@ impl<K: Kind> Table<K> {
         if !is_label_value(value) {
             return Ok(Vec::new());
         }
-        let listed = self.connection.list(&self.shared.scope.clone().with_labels(format!("{label}={value}"))).await?;
-        Ok(listed.iter().filter_map(|raw| self.assume(raw).ok()).collect())
+        self.list(&self.shared.scope.clone().with_labels(format!("{label}={value}"))).await
+    }
+
+    /// Shows the cache every stored object, ahead of its watch. It still learns of deletions from the watch alone.
+    pub async fn catch_up(&self) -> Result<(), ApiError> {
+        self.list(&self.shared.scope).await.map(drop)
     }
 
     /// Waits until `judge` makes something of the cached object, or of its absence.
@@ -217,6 +221,10 @@ impl<K: Kind> Table<K> {
         self.connection.delete_unchanged(self.resource(), &key, version, Propagation::Background).await?;
         self.hear_of_deletion(seen).await;
         Ok(())
+    }
+
+    async fn list(&self, scope: &Scope) -> Result<Vec<Arc<K>>, ApiError> {
+        Ok(self.connection.list(scope).await?.iter().filter_map(|raw| self.assume(raw).ok()).collect())
     }
 
     async fn hear_of_deletion(&self, deleted: &K) {
