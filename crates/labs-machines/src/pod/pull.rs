@@ -21,6 +21,8 @@ use super::{Pods, ROLE_LABEL, SILENCE_RETRY};
 use crate::reference;
 
 const PREFIX: &str = "roadstead-pull-";
+/// How soon a pod that was refused is tried again. Each refusal is an Event, and no learner waits yet.
+const AFTER_REFUSAL: Duration = Duration::from_secs(60);
 
 /// The Reservation that the pod of this name pulls for.
 pub(super) fn reservation_of(pod: &str) -> Option<&str> {
@@ -114,7 +116,10 @@ impl Pods {
                     continue;
                 }
                 match site.launch(pod.clone()).await {
-                    Err(error) if error.is_refusal() => warn(pod, &error.message()),
+                    Err(error) if error.is_refusal() => {
+                        warn(pod, &error.message());
+                        look_again = look_again.map(|delay| delay.min(AFTER_REFUSAL));
+                    }
                     Err(error) if error.is_already_exists() => {}
                     created => drop(created.with_context(|| format!("cannot create pod `{name}` in `{}`", site.name))?),
                 }
