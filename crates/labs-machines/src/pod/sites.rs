@@ -166,11 +166,13 @@ impl Sites {
 
     /// Gives a turn to all that has been made in any cluster.
     pub(super) fn wake_all(&self) {
-        for site in self.all() {
-            let pods = site.pods.all().map(|(key, _)| task_of_pod(&key.name));
-            let tasks = pods.chain([Task::Homes(site.name.clone()), Task::Policies(site.name.clone())]);
-            tasks.for_each(|task| self.work.add(task, Urgency::Routine));
-        }
+        self.all().iter().for_each(|site| self.wake(site));
+    }
+
+    fn wake(&self, site: &Site) {
+        let pods = site.pods.all().map(|(key, _)| task_of_pod(&key.name));
+        let tasks = pods.chain([Task::Homes(site.name.clone()), Task::Policies(site.name.clone())]);
+        tasks.for_each(|task| self.work.add(task, Urgency::Routine));
     }
 
     /// Gives a turn to the machines that are in a cluster, or may be about to be.
@@ -200,7 +202,11 @@ impl FleetObserver for Sites {
             self.open(name, connection.with_deadline(MEMBER_DEADLINE), watches, Some(cluster))
         });
         // Dropping a watch waits for its subscriber, so that happens after the lock is released.
-        let _replaced = self.sites.write().insert(name.to_owned(), site);
+        let _replaced = self.sites.write().insert(name.to_owned(), site.clone());
+        // The turns that its watches have asked for so far may have come before it could be found.
+        if let Some(site) = &site {
+            self.wake(site);
+        }
         self.stir(name);
     }
 
