@@ -50,10 +50,10 @@ async fn in_real_containers() {
     let runs =
         async |pattern: &str| run(&format!("ps -o stat,args | grep -v ^Z | grep -q '{pattern}'")).await.code == 0;
 
-    // Only the answers to its pings keep this from being given up.
-    let options = Options { heartbeat: Duration::from_secs(2), ..Options::default() };
+    // Only the answers to its pings keep this from being given up after three heartbeats. A stall must last for two.
+    let options = Options { heartbeat: Duration::from_secs(5), ..Options::default() };
     let (watchful, machine) = (Machines::new(lab.own_records(), &shutdown, options), near.clone());
-    let quiet = tokio::spawn(async move { watchful.run(&machine, "sleep 7", MINUTE).await });
+    let quiet = tokio::spawn(async move { watchful.run(&machine, "sleep 17", MINUTE).await });
 
     let outcome = run("cat; echo \"it's\" $((6 * 7)); echo wrong >&2; exit 3").await;
     assert_eq!((outcome.output.as_str(), outcome.code), ("it's 42\nwrong\n", 3));

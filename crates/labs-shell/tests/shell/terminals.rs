@@ -123,8 +123,9 @@ pub async fn the_absent_are_given_up(lab: Lab) {
     let sshd = Sshd::start().await;
     lab.host("vm", &sshd).await;
     let brief = Duration::from_millis(50);
+    // The shell must say who it is within three heartbeats, even on a machine that stalls.
     let options =
-        Options { heartbeat: Duration::from_secs(2), linger_time: brief, ssh_idle_time: brief, ..Options::default() };
+        Options { heartbeat: Duration::from_secs(5), linger_time: brief, ssh_idle_time: brief, ..Options::default() };
     let replica = lab.replica(options).await;
     // It is never read again, so it answers no ping.
     let mut silent = replica.terminal("vm", &format!("{}&terminal=one", lab.ada)).await;
