@@ -47,7 +47,7 @@ async fn install(hub: &Connection, wanted: &CustomResourceDefinition) -> Result<
         match written {
             Ok(wrote) => is_written |= wrote,
             // Another replica is doing the same.
-            Err(error) if error.code() == Some(409) => {}
+            Err(error) if error.is_lost_race() => {}
             Err(error) => return Err(error),
         }
         backoff.wait().await;
