@@ -90,10 +90,9 @@ fn copies(follower: &Follower, target: &Target, kind: Kind) -> Scope {
 async fn run(follower: Arc<Follower>, node: String, errand: Errand) -> anyhow::Result<Option<Duration>> {
     // While a target leaves, its copies stay for the pods that are stopping. They are then withdrawn all at once.
     let target = follower.context.targets.get(&node).filter(|target| !target.is_leaving);
-    let (Some(target), Some(site)) = (target, follower.site(&node)) else { return Ok(None) };
-    if target.outage.is_some() {
-        return Ok(Some(WHILE_ABSENT));
-    }
+    let Some(target) = target else { return Ok(None) };
+    // A new site's first errands can run before the follower has it. A closed site's timers end with it.
+    let Some(site) = follower.site(&node).filter(|_| target.outage.is_none()) else { return Ok(Some(WHILE_ABSENT)) };
     match errand {
         Errand::Copy(item) => copy(&follower, &target, &site.link, &item).await,
         Errand::Mirrors(namespace) => follower.mirror(&site.slices, &site.link.connection, &node, &namespace).await,
