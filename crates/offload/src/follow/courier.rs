@@ -87,7 +87,7 @@ impl Courier<'_> {
             match self.try_once(goal).await {
                 Ok(Some(outcome)) => return Ok(outcome),
                 Ok(None) => {}
-                Err(error) if error.is_conflict() || error.is_already_exists() => {}
+                Err(error) if error.is_lost_race() => {}
                 Err(error) => return Err(error).with_context(failed),
             }
         }
