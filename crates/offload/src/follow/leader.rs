@@ -37,6 +37,8 @@ impl Follower {
         if self.context.targets.all().is_empty() && !self.has_something_to_undo().await {
             has_target.notified().await;
         }
+        let tasks = self.tasks.open();
+        tasks.add(Task::Targets, Urgency::Urgent);
         let hub = Hub::watch(&self.context, &self.tasks).await;
         let hub = self.hub.get_or_init(|| hub);
 
@@ -48,9 +50,9 @@ impl Follower {
         // Admiralty v0.9 has a finalizer, but no label to find it by.
         for (key, _) in services.iter().filter(|(_, it)| it.metadata.finalizers.iter().any(|it| it.starts_with(PREFIX)))
         {
-            self.tasks.add(Task::Original(Kind::Service.item(key)), Urgency::Routine);
+            tasks.add(Task::Original(Kind::Service.item(key)), Urgency::Routine);
         }
-        self.tasks.run(WORKERS, &self.context.shutdown, |task| self.clone().run(task)).await;
+        tasks.run(WORKERS, &self.context.shutdown, |task| self.clone().run(task)).await;
     }
 
     /// The last target may have gone while no process was leading.

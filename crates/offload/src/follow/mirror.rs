@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use roadstead_api::names::HUB_LABEL;
 use roadstead_planner::Labels;
-use roadstead_runtime::{ApiError, Connection, ObjectKey, Propagation, Resource, Scope, Urgency, Watches, WorkQueue};
+use roadstead_runtime::{ApiError, Connection, LeaderQueue, ObjectKey, Propagation, Resource, Scope, Urgency, Watches};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -127,7 +127,7 @@ impl Slices {
         watches: &Watches,
         namespace: Option<&str>,
         selector: &str,
-        tasks: &WorkQueue<Task>,
+        tasks: &LeaderQueue<Task>,
     ) -> Self {
         let start = |labels: String| {
             let (scope, tasks) =
@@ -147,7 +147,8 @@ impl Slices {
 
     /// Whether they could never be listed, as under the role that Admiralty gives its sources.
     pub fn are_unreadable(&self) -> bool {
-        !self.is_synced() && self.natives.watch.failure().is_some()
+        // A list's slices wake their tasks before it ends and clears the failure, and nothing wakes them afterwards.
+        !self.is_synced() && self.natives.watch.failure().is_some() && self.natives.store.objects().is_empty()
     }
 
     pub fn natives(&self, namespace: &str) -> Vec<Arc<Slice>> {

@@ -27,7 +27,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use futures::future::join_all;
 use parking_lot::Mutex;
-use roadstead_runtime::{ObjectKey, Resource, Rights, Scope, Urgency, WorkQueue};
+use roadstead_runtime::{LeaderQueue, ObjectKey, Resource, Rights, Scope, Urgency};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -89,7 +89,7 @@ enum Task {
 }
 
 impl Task {
-    fn replan(tasks: &WorkQueue<Self>, namespace: &str) {
+    fn replan(tasks: &LeaderQueue<Self>, namespace: &str) {
         tasks.add_after(Self::Plan(namespace.to_owned()), PLAN_DELAY, Urgency::Urgent);
     }
 }
@@ -98,7 +98,7 @@ impl Task {
 pub struct Follower {
     context: Arc<Context>,
     options: Options,
-    tasks: WorkQueue<Task>,
+    tasks: LeaderQueue<Task>,
     /// Set once this process leads and has something to do.
     hub: OnceLock<Hub>,
     /// By namespace.
@@ -116,7 +116,7 @@ impl Follower {
         let follower = Arc::new(Self {
             context: context.clone(),
             options,
-            tasks: WorkQueue::new(),
+            tasks: LeaderQueue::new(),
             hub: OnceLock::new(),
             plans: Mutex::default(),
             sites: Mutex::default(),
@@ -129,13 +129,12 @@ impl Follower {
             tasks.add(Task::Targets, Urgency::Urgent);
             bell.notify_one();
         });
-        let (tasks, fence) = (follower.tasks.clone(), context.fleet.fence().clone());
+        let tasks = follower.tasks.clone();
         context.proxies.observe(move |old, new| {
             let is_same = old.zip(new).is_some_and(|(old, new)| {
                 (&old.labels, &old.target, old.is_finished) == (&new.labels, &new.target, new.is_finished)
             });
-            // A new leader plans every namespace, so a standby need not note any.
-            if let Some(proxy) = new.or(old).filter(|_| !is_same && fence.is_open()) {
+            if let Some(proxy) = new.or(old).filter(|_| !is_same) {
                 Task::replan(&tasks, &proxy.key.namespace);
             }
         });

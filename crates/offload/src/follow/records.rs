@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use roadstead_api::admiralty::keys::{HAS_FINALIZER_LABEL, PARENT_UID_LABEL, PROXY_SCHEDULER};
 use roadstead_planner::Labels;
-use roadstead_runtime::{ObjectKey, Resource, Scope, Urgency, WorkQueue};
+use roadstead_runtime::{LeaderQueue, ObjectKey, Resource, Scope, Urgency};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -72,7 +72,7 @@ pub(super) struct Hub {
 
 impl Hub {
     /// Starts the watches, and waits until all but those of endpoints have been listed.
-    pub async fn watch(context: &Context, tasks: &WorkQueue<Task>) -> Self {
+    pub async fn watch(context: &Context, tasks: &LeaderQueue<Task>) -> Self {
         let watches = context.watches();
         let replan = || {
             let tasks = tasks.clone();
