@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::rbac::v1::Role;
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use roadstead_api::MemberCluster;
 use roadstead_fleet::anchor::{Anchor, AnchorError};
 use roadstead_fleet::enroll::{self, Removal, Removed};
@@ -101,10 +101,9 @@ pub async fn credentials_are_rotated_without_an_outage(world: &World) {
 
 /// The Secret can be watched all along and does not change again, so no event tells of the right's return.
 pub async fn a_refused_secret_is_asked_for_again(world: &World) {
-    let (roles, role) = (Resource::of::<Role>(), ObjectKey::new(HOME, "fleet"));
-    let granted = world.hub.get(&roles, &role).await.unwrap().parse::<Role>().unwrap().rules;
-    let mut lesser = granted.clone();
-    lesser.iter_mut().flatten().for_each(|rule| rule.verbs.retain(|verb| verb != "get"));
+    let (roles, role) = (Resource::of::<ClusterRole>(), ObjectKey::cluster("fleet"));
+    let granted = world.hub.get(&roles, &role).await.unwrap().parse::<ClusterRole>().unwrap().rules.unwrap();
+    let lesser = Vec::from_iter(granted.iter().filter(|rule| rule.resources != Some(vec!["secrets".to_owned()])));
     world.hub.merge_patch(&roles, &role, json!({"rules": lesser})).await.unwrap();
     let secret = ObjectKey::new(HOME, "member-east");
     let is_refused = async || world.fleet.hub_connection().get(&Resource::SECRETS, &secret).await.is_err();

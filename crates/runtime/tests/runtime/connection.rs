@@ -119,9 +119,11 @@ async fn after_an_outage_a_403_is_believed_only_once_the_server_has_said_that_it
 async fn a_broken_stream_is_an_outage_though_no_call_failed() {
     let scene = Scene::new("broken").await;
     let (connection, link) = scene.linked().await;
-    let events = connection.stream("/api/v1/namespaces?watch=true").await.unwrap();
+    let mut events = connection.stream("/api/v1/namespaces?watch=true&resourceVersion=0").await.unwrap();
+    let first = soon("the stream begins", events.try_next()).await.unwrap().unwrap();
+    assert!(first.starts_with(br#"{"type":"ADDED""#), "{first:?}");
     link.set(LinkState::Cut);
-    assert!(soon("the stream breaks", events.try_collect::<Vec<_>>()).await.is_err());
+    soon("the stream breaks", events.try_collect::<Vec<_>>()).await.unwrap_err();
     link.set(LinkState::Up);
 
     assert!(connection.create(&Resource::PODS, scene.namespace, forbidden_pod()).await.unwrap_err().is_forbidden());
