@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use http::header::ACCEPT;
@@ -21,6 +22,8 @@ const REVIEWS: &str = "/apis/authorization.k8s.io/v1";
 /// Every member's account can create these, for labs. Jobs may hold them only where it can patch them too, which takes
 /// a role from the member's administrator: a job's policy could otherwise open a namespace that they have closed.
 const KEPT_FOR_LABS: [&str; 2] = ["PersistentVolumeClaim", "NetworkPolicy.networking.k8s.io"];
+/// An authorizer that cannot list its rules gives no sign of a change, and asking it takes a call for each kind.
+const UNLISTED_RIGHTS_LAST: Duration = Duration::from_mins(10);
 
 /// A kind as clusters and jobs spell it to the planner: `Pod`, `Job.batch`.
 pub fn kind_name(group: &str, kind: &str) -> String {
@@ -32,6 +35,7 @@ pub(crate) struct Kinds {
     served: BTreeSet<Served>,
     rules: Vec<ResourceRule>,
     creatable: Arc<BTreeSet<String>>,
+    asked: Instant,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,8 +57,9 @@ impl Kinds {
         let (core, named, review) = tokio::try_join!(groups(connection, "/api"), groups(connection, "/apis"), review)?;
         let served: BTreeSet<_> = core.served().chain(named.served()).collect();
         let rules = review.resource_rules;
+        let last = last.filter(|last| !review.incomplete || last.asked.elapsed() < UNLISTED_RIGHTS_LAST);
         if let Some(last) = last.filter(|last| last.served == served && last.rules == rules) {
-            return Ok(Self { served, rules, creatable: last.creatable() });
+            return Ok(Self { served, rules, creatable: last.creatable(), asked: last.asked });
         }
 
         let verdicts = served.iter().map(async |kind| {
@@ -69,7 +74,7 @@ impl Kinds {
         let verdicts = try_join_all(verdicts.collect::<Vec<_>>()).await?;
         let allowed = served.iter().zip(verdicts).filter(|(_, allowed)| *allowed);
         let creatable = Arc::new(allowed.map(|(kind, _)| kind_name(&kind.group, &kind.kind)).collect());
-        Ok(Self { served, rules, creatable })
+        Ok(Self { served, rules, creatable, asked: Instant::now() })
     }
 
     pub(crate) fn creatable(&self) -> Arc<BTreeSet<String>> {
