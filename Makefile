@@ -6,6 +6,8 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 RELEASE := target/release/roadstead
 E2E := $(CARGO) test --locked --workspace --test e2e -- --include-ignored --nocapture --exact
 
+SUITES := $(filter-out e2e,$(sort $(basename $(notdir $(subst /main.rs,,$(wildcard crates/*/tests/*.rs crates/*/tests/*/main.rs))))))
+
 # Two fleets keep two cores busy. A third would only eat into each test's deadlines.
 export RUST_TEST_THREADS ?= 2
 # Cargo would take make's number of jobs for its own.
@@ -13,7 +15,7 @@ unexport MAKEFLAGS MFLAGS
 # Where `install-deps.sh node` puts a Node that is newer than the system's.
 export PATH := $(CURDIR)/target/node/bin:$(PATH)
 
-.PHONY: demo test test-build suites web-tests lint soak chaos rehearsal fuzz reference bench
+.PHONY: demo test test-build suites e2e web-tests lint soak chaos rehearsal fuzz reference bench
 .PHONY: build release install image archive pages deps web-deps test-deps
 
 # Runs jobs on a local fleet of real clusters, and stays up until Ctrl-C. `make demo ARGS=--exit` ends by itself.
@@ -21,21 +23,29 @@ demo: deps
 	$(MAKE) --no-print-directory pages || echo "warning: the demo goes on without the console's pages" >&2
 	$(CARGO) run --locked --bin roadstead -- demo $(ARGS)
 
-# The linters run in the time that the tests leave idle. Cargo does one build at a time, so that of the tests is first.
+# Cargo does one build at a time, so that of the tests is first. The linters run in the time that the suites leave idle.
 test:
 	$(MAKE) --no-print-directory --jobs=2 test-deps test-build
 	$(MAKE) --no-print-directory --jobs=2 --keep-going suites lint web-tests
+	$(MAKE) --no-print-directory e2e
 
 test-build: deps
 	$(CARGO) test --locked --workspace --no-run
 
 # Kubernetes takes most of the tests' CPU, and less of it where its garbage collector may spend memory.
-suites: export GOGC ?= 400
-suites: export GOMEMLIMIT ?= 1GiB
-suites: test-deps
-	$(CARGO) test --locked --workspace --no-fail-fast
+suites e2e: export GOGC ?= 400
+suites e2e: export GOMEMLIMIT ?= 1GiB
 
-# Those that need no browser. The others are among the suites, in `console::in_a_browser`.
+# Each crate's own tests.
+suites: test-deps
+	$(CARGO) test --locked --workspace --no-fail-fast --lib --bins $(addprefix --test ,$(SUITES))
+	$(CARGO) test --locked --workspace --no-fail-fast --doc
+
+# The tests of the whole product. `make e2e ARGS=soak::` picks some.
+e2e: test-deps test-build
+	$(CARGO) test --locked --workspace --test e2e -- $(ARGS)
+
+# Those that need no browser. The others are in e2e, as `console::in_a_browser`.
 web-tests: web-deps
 	cd web && npm test --silent
 
