@@ -5,8 +5,9 @@ SEEDS ?= 1 2 3
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 RELEASE := target/release/roadstead
 E2E := $(CARGO) test --locked --workspace --test e2e -- --include-ignored --nocapture --exact
-
-SUITES := $(filter-out e2e,$(sort $(basename $(notdir $(subst /main.rs,,$(wildcard crates/*/tests/*.rs crates/*/tests/*/main.rs))))))
+# Cargo cannot be told to leave one test target out, so the others are named.
+TEST_ROOTS := $(wildcard crates/*/tests/*.rs crates/*/tests/*/main.rs)
+SUITES := $(filter-out e2e,$(sort $(basename $(notdir $(TEST_ROOTS:/main.rs=)))))
 
 # Two fleets keep two cores busy. A third would only eat into each test's deadlines.
 export RUST_TEST_THREADS ?= 2
@@ -15,7 +16,7 @@ unexport MAKEFLAGS MFLAGS
 # Where `install-deps.sh node` puts a Node that is newer than the system's.
 export PATH := $(CURDIR)/target/node/bin:$(PATH)
 
-.PHONY: demo test test-build suites e2e web-tests lint soak chaos rehearsal fuzz reference bench
+.PHONY: demo test test-build suites e2e web-tests lint rust-lint web-lint soak chaos rehearsal fuzz reference bench
 .PHONY: build release install image archive pages deps web-deps test-deps
 
 # Runs jobs on a local fleet of real clusters, and stays up until Ctrl-C. `make demo ARGS=--exit` ends by itself.
@@ -23,11 +24,11 @@ demo: deps
 	$(MAKE) --no-print-directory pages || echo "warning: the demo goes on without the console's pages" >&2
 	$(CARGO) run --locked --bin roadstead -- demo $(ARGS)
 
-# Cargo does one build at a time, so that of the tests is first. The linters run in the time that the suites leave idle.
+# Cargo does one build at a time, so that of the tests is first. The linters run in the time that the tests leave idle.
 test:
 	$(MAKE) --no-print-directory --jobs=2 test-deps test-build
-	$(MAKE) --no-print-directory --jobs=2 --keep-going suites lint web-tests
-	$(MAKE) --no-print-directory e2e
+	$(MAKE) --no-print-directory --jobs=2 --keep-going suites rust-lint
+	$(MAKE) --no-print-directory --jobs=2 --keep-going e2e web-lint web-tests
 
 test-build: deps
 	$(CARGO) test --locked --workspace --no-run
@@ -49,11 +50,15 @@ e2e: test-deps test-build
 web-tests: web-deps
 	cd web && npm test --silent
 
-lint: web-deps
+lint: rust-lint web-lint
+
+rust-lint: deps
 	scripts/install-deps.sh linters
 	$(CARGO) fmt --all --check
-	cd web && nice -n 19 npm run --silent types && nice -n 19 npm run --silent lint
 	nice -n 19 $(CARGO) clippy --quiet --locked --workspace --all-targets -- --deny warnings
+
+web-lint: web-deps
+	cd web && nice -n 19 npm run --silent types && nice -n 19 npm run --silent lint
 
 # Twenty minutes of all five components under load and faults, on the release build. SEED and SOAK_MINUTES change it.
 soak: release
