@@ -21,6 +21,8 @@ use super::{
 
 /// The image that holds each pod's namespaces.
 pub(super) const PAUSE_IMAGE: &str = "sandbox.invalid/pause:latest";
+/// A container's first process gets only the signals that it handles, so a bare `sleep` would outlast its grace period.
+const PAUSE: &[&str] = &["sh", "-c", "trap 'exit 0' INT TERM; sleep inf & wait"];
 
 struct Images {
     shell: Image,
@@ -42,7 +44,7 @@ pub(super) fn spawn(listener: TcpListener, wanted: &[HostImage], archives: &[Pat
         named.insert(name, image);
     }
     let layer = image::busybox_layer()?;
-    let images = Images { shell: Image::new(&layer, &["sh"]), pause: Image::new(&layer, &["sleep", "inf"]), named };
+    let images = Images { shell: Image::new(&layer, &["sh"]), pause: Image::new(&layer, PAUSE), named };
     let router = Router::new().route("/v2/{*path}", get(pull)).with_state(Arc::new(images));
     tokio::spawn(axum::serve(listener, router).into_future());
     Ok(())
