@@ -1,6 +1,6 @@
 //! Several scenarios on one testbed, each reported by name.
 //!
-//! `SCENARIO=word cargo test` plays only those whose names hold the word.
+//! `SCENARIO=word cargo test` plays only those whose names hold the word. `--nocapture` shows how long each took.
 
 use std::{
     env,
@@ -8,6 +8,7 @@ use std::{
     io::{self, Write as _},
     panic::AssertUnwindSafe,
     sync::Arc,
+    time::Instant,
 };
 
 use anyhow::{Context as _, Result, anyhow, bail};
@@ -65,11 +66,12 @@ impl Testbed {
     }
 
     async fn play_one(self: &Arc<Self>, Scenario { name, story }: Scenario) -> Result<()> {
-        let scene = Scene::new(self, name).await?;
+        let (began, scene) = (Instant::now(), Scene::new(self, name).await?);
         let outcome = AssertUnwindSafe(story(&scene)).catch_unwind().await.unwrap_or_else(|panic| {
             let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
             Err(anyhow!("{}", message.unwrap_or("it panicked")))
         });
+        println!("scenario `{name}` took {:.0?}", began.elapsed());
         outcome.map_err(|error| {
             let lines = tail(&self.log(), &scene.namespace);
             anyhow!("scenario `{name}` failed: {error:#}\nthe controller on `{}`:\n{lines}", scene.namespace)
