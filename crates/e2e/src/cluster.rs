@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use futures::future::try_join_all;
 use roadstead_runtime::{ClientOptions, Connection, ObjectKey, Propagation, Raw, Resource, Scope};
 use serde_json::{Value, json};
 
@@ -79,12 +80,23 @@ impl Cluster {
     }
 
     /// Defines a kind that takes any fields, and waits until it can be used.
-    ///
+    pub async fn define(&self, api_version: &str, kind: &str) -> Result<()> {
+        self.install(&[manifest::definition(api_version, kind)]).await
+    }
+
+    /// Applies definitions, and waits until their kinds can be used.
+    pub async fn install(&self, definitions: &[Object]) -> Result<()> {
+        self.apply(definitions.iter().cloned()).await?;
+        try_join_all(definitions.iter().map(|definition| self.open_storage(definition))).await.map(drop)
+    }
+
     /// An API server opens a kind's storage at the first request, and in Kubernetes 1.34 those that come meanwhile can
     /// hang for over a minute. So this waits for a list from the server's cache, which is filled from that storage.
-    pub async fn define(&self, api_version: &str, kind: &str) -> Result<()> {
-        self.apply([manifest::definition(api_version, kind)]).await?;
-        let cached = self.resource(api_version, kind).await?.collection_path("")? + "?resourceVersion=0";
+    async fn open_storage(&self, definition: &Object) -> Result<()> {
+        let [group, version, kind] =
+            ["/spec/group", "/spec/versions/0/name", "/spec/names/kind"].map(|field| definition.text(field));
+        let cached =
+            self.resource(&format!("{group}/{version}"), kind).await?.collection_path("")? + "?resourceVersion=0";
         eventually_within(2 * PATIENCE, &format!("{} has opened the storage of {kind}", self.name), async || {
             Ok(self.connection.get_json::<Value>(&cached).await.map(drop)?)
         })

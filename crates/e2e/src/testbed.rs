@@ -30,7 +30,7 @@ pub const NAMESPACE: &str = "roadstead-system";
 /// A control plane keeps a core busy while it starts, and a fleet takes a gigabyte.
 static SANDBOXES: Semaphore = Semaphore::const_new(3);
 
-/// A sandbox with the CRDs and the controller's account in its hub.
+/// A sandbox with the CRDs and the controller's account in its hub, whose garbage collector knows those kinds.
 pub struct Testbed {
     /// The sandbox, for cuts and for stock kubectl.
     pub sandbox: Sandbox,
@@ -56,10 +56,10 @@ impl Testbed {
     pub async fn start_with(adjust: impl FnOnce(Options) -> Options) -> Result<Arc<Self>> {
         let mut testbed = Self::launch(adjust).await?;
         let hub = &testbed.hub;
-        for command in [&["crds"][..], &["rbac", "-n", NAMESPACE]] {
-            hub.apply(Object::from_yaml(&hub.roadstead(command).await?)?).await?;
-        }
+        hub.install(&Object::from_yaml(&hub.roadstead(&["crds"]).await?)?).await?;
+        hub.apply(Object::from_yaml(&hub.roadstead(&["rbac", "-n", NAMESPACE]).await?)?).await?;
         hub.create(manifest::object(KUEUE, "ResourceFlavor", ANY_FLAVOR)).await?;
+        testbed.sandbox.restart_controller_manager(HUB).await?;
         testbed.account = testbed.as_account(NAMESPACE, "roadstead").await?;
         Ok(Arc::new(testbed))
     }

@@ -24,6 +24,7 @@ pub(crate) enum Request {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Operation {
     RestartApiServer,
+    RestartControllerManager,
     Compact,
     Snapshot(PathBuf),
     Restore(PathBuf),

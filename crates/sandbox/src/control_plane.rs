@@ -234,13 +234,24 @@ impl ControlPlane {
         self.resume_api_server().await
     }
 
+    /// Kills the controller manager, starts it again and waits until it acts.
+    pub(crate) async fn restart_controller_manager(&mut self) -> Result<()> {
+        self.services.stop(&[CONTROLLER_MANAGER]);
+        self.resume_controller_manager().await
+    }
+
     /// Stops every program, and starts them again on the snapshot that [`etcd::unpack`] has prepared.
     pub(crate) async fn restart_on_snapshot(&mut self) -> Result<()> {
         self.services.stop(&[ETCD, API_SERVER, CONTROLLER_MANAGER, SCHEDULER]);
         etcd::replace_data(self.folder())?;
         self.services.resume(&[ETCD])?;
         self.resume_api_server().await?;
-        self.services.resume(&[CONTROLLER_MANAGER, SCHEDULER])?;
+        self.services.resume(&[SCHEDULER])?;
+        self.resume_controller_manager().await
+    }
+
+    async fn resume_controller_manager(&mut self) -> Result<()> {
+        self.services.resume(&[CONTROLLER_MANAGER])?;
         // The controller manager gives up if the API server goes while it starts, so wait until it acts.
         let published = Api::<ConfigMap>::namespaced(self.client(), "kube-node-lease");
         let _ = published.delete(ROOT_CERTIFICATE, &DeleteParams::default()).await;

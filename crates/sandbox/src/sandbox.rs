@@ -236,6 +236,12 @@ impl Sandbox {
         self.operate(cluster, Operation::RestartApiServer).await
     }
 
+    /// Does the same to its controller manager. Its garbage collector then knows the kinds that have been defined,
+    /// which it would otherwise look for only every 30 seconds.
+    pub async fn restart_controller_manager(&self, cluster: &str) -> Result<()> {
+        self.operate(cluster, Operation::RestartControllerManager).await
+    }
+
     /// Compacts a cluster's etcd to its present revision.
     pub async fn compact(&self, cluster: &str) -> Result<()> {
         self.operate(cluster, Operation::Compact).await
@@ -270,7 +276,7 @@ impl Sandbox {
     }
 
     async fn operate(&self, cluster: &str, operation: Operation) -> Result<()> {
-        if !matches!(operation, Operation::RestartApiServer) {
+        if matches!(operation, Operation::Compact | Operation::Snapshot(_) | Operation::Restore(_)) {
             Program::Etcdctl.fetch().await?;
         }
         ask(&self.folder, &Request::Operate { cluster: cluster.to_owned(), operation }).await

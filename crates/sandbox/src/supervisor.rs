@@ -274,6 +274,7 @@ impl Programs {
     async fn operate(&mut self, operation: Operation) -> Result<()> {
         match operation {
             Operation::RestartApiServer => self.plane.restart_api_server().await,
+            Operation::RestartControllerManager => self.plane.restart_controller_manager().await,
             Operation::Compact => etcd::compact(self.plane.folder()).await,
             Operation::Snapshot(file) => etcd::save(self.plane.folder(), &file).await,
             Operation::Restore(file) => self.restore(&file).await,
