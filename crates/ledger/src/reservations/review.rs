@@ -88,8 +88,11 @@ fn default_queue(ledger: &Ledger, namespace: &str) -> Result<Option<String>, Ref
     if catalog.has_local_queue(namespace, DEFAULT_QUEUE) {
         Ok(Some(DEFAULT_QUEUE.to_owned()))
     } else if catalog.has_cluster_queues() {
-        let message = "A reservation is charged to a queue, and the namespace has no LocalQueue `default`; \
-                       set `spec.queueName`";
+        // Organisers and the console's users read this too, and their field for the queue has another name.
+        let message = format!(
+            "A reservation is charged to a queue, and namespace `{namespace}` has no LocalQueue `{DEFAULT_QUEUE}`; \
+             create that, or name another queue"
+        );
         Err(refused("NoQueue", message))
     } else {
         Ok(None)
